@@ -61,7 +61,7 @@ class Arrival(NamedTuple):
 
     feed: int
     costs: Costs
-    closed: str = ""  # A reason to pass nothing on it.
+    veto: str = ""  # A reason to pass nothing on it.
     after_gap: bool = False  # Bars are missing before it.
     exposure: float = 1.0  # The share of equity that the model would trade.
 

@@ -120,9 +120,9 @@ class Engine(Stateful, ABC):
         elif self.features.joins_feeds:
             self.screened[feed].add(bars, bars)
 
-    def amend(self, feed: int, bar: np.ndarray, closed: str) -> bool:
+    def amend(self, feed: int, bar: np.ndarray, veto: str) -> bool:
         """Take the finished values of a feed's latest bar, which arrived while it was still forming."""
-        self.arrivals[feed] = self.arrivals[feed]._replace(closed=closed)
+        self.arrivals[feed] = self.arrivals[feed]._replace(veto=veto)
         if feed not in self.tapes:
             self.screened[feed].amend(bar, bar)
             return False

@@ -14,7 +14,7 @@ from bt_conformal.outcomes.horizon import Horizon
 from bt_conformal.prices.screen import AFTER_SPLIT, FILLER, SPLIT, UNPRICED
 from bt_conformal.state import Stateful, record
 
-_BLOCK = 2048
+_MOST_AHEAD = 2048
 _TIDY_AFTER = 512
 _FAULTS: dict[float, str] = {
     SPLIT: "split",
@@ -42,7 +42,7 @@ class Bar:
     long: float  # Each side's forecast, before costs.
     short: float
     spread: float  # Half the distance between two quantile forecasts.
-    row: int  # The bar's place in its block of features.
+    row: int  # The bar's place in its matrix of features.
     problem: str  # Why it has no forecast; empty when it has one.
 
 
@@ -115,12 +115,12 @@ class Forecaster(Stateful):
         self._ahead: list[Bar] = []
         self._harvested = self._tidied = 0  # The first bar that is not yet a training row.
         self._had_features = not schedule.pooled  # A pool's model may be older than one of its feeds.
-        self.block = np.empty((0, 0))  # The features of the bars being handed out.
+        self.matrix = np.empty((0, 0))  # The features of the bars being handed out.
 
     def advance(self) -> Bar:
         """Move on to the next loaded bar."""
         if not self._ahead:
-            self._forecast_block()
+            self._forecast_ahead()
         self.tape.arrived += 1
         return self._ahead.pop()
 
@@ -161,9 +161,9 @@ class Forecaster(Stateful):
 
     def after_load(self) -> None:
         if arrived := self.tape.arrived:
-            self.block = self.tape.features(arrived - 1, arrived)[:, VALUES:]
+            self.matrix = self.tape.features(arrived - 1, arrived)[:, VALUES:]
 
-    def _forecast_block(self) -> None:
+    def _forecast_ahead(self) -> None:
         tape, schedule = self.tape, self._schedule
         start = tape.arrived
         if start >= self._tidied + _TIDY_AFTER and start + 1 == tape.loaded:
@@ -174,7 +174,7 @@ class Forecaster(Stateful):
         end = start + 1
         if end < tape.loaded:
             until_fit = max(schedule.next_fit - (schedule.clock if schedule.pooled else start), 1)
-            end = int(min(start + _BLOCK, tape.loaded, start + until_fit))
+            end = int(min(start + _MOST_AHEAD, tape.loaded, start + until_fit))
         market, features = tape.market(start, end).T.tolist(), tape.features(start, end)
         self.trainer.meet(tape.feed)
         volatilities, usable = features[:, :VALUES].T.tolist()
@@ -188,10 +188,10 @@ class Forecaster(Stateful):
         self._ahead = [*map(Bar, *market, volatilities, *forecasts)]
         self._ahead.reverse()
 
-    def _forecasts(self, block: np.ndarray, volatilities: list[float], times: list[float]) -> _Columns:
+    def _forecasts(self, matrix: np.ndarray, volatilities: list[float], times: list[float]) -> _Columns:
         """The last five columns of `Bar`, for bars that have features."""
-        self.block = block
-        long, short, spread = self.trainer.predict(self.tape.feed, block, volatilities, times)
+        self.matrix = matrix
+        long, short, spread = self.trainer.predict(self.tape.feed, matrix, volatilities, times)
         problems = [""] * len(long)
         if not isfinite(sum(long) + sum(short) + sum(spread)):
             problem = "model_error" if self.trainer.fitted else "warm_up"

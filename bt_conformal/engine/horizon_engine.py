@@ -95,9 +95,9 @@ class HorizonEngine(Engine):
             for index in moving:
                 self._decide(index)
 
-    def amend(self, feed: int, bar: np.ndarray, closed: str) -> bool:
+    def amend(self, feed: int, bar: np.ndarray, veto: str) -> bool:
         """The bar is decided on again, in the same row, unless a verdict on it has gone out."""
-        if not super().amend(feed, bar, closed):
+        if not super().amend(feed, bar, veto):
             return False
         held = self._feeds[feed]
         held.tape.arrived -= 1
@@ -169,7 +169,7 @@ class HorizonEngine(Engine):
 
     def _pick(self, signal: Signal) -> None:
         index = signal.feed
-        if signal.problem or signal.closed == "backfill":
+        if signal.problem or signal.veto == "backfill":
             return
         self.policy.propose((signal,), (1.0,), (self.arrivals[index].exposure,))
         if weight := self._taken(signal):
@@ -214,7 +214,7 @@ class HorizonEngine(Engine):
         sign = sign or self._better_side(bar)
         forecast = nan if bar.problem else (bar.long if sign > 0 else bar.short) - costs.expected(bar.close)
         if policy.needs_features and not bar.problem:
-            features = FeatureRow(feed.forecaster.block, feed.forecaster.trainer.names, bar.row)
+            features = FeatureRow(feed.forecaster.matrix, feed.forecaster.trainer.names, bar.row)
         signal = Signal(
             identity,
             index,
@@ -223,7 +223,7 @@ class HorizonEngine(Engine):
             forecast,
             bar.spread,
             bar.problem,
-            self.arrivals[index].closed,
+            self.arrivals[index].veto,
             self._unit(index) if policy.in_units else 1.0,
             bar.part,
             bar.volatility,
@@ -319,7 +319,7 @@ class HorizonEngine(Engine):
             if bar.problem:
                 continue
             if not trainer.learns:
-                trainer.check_same(index, feed.forecaster.block, bar.long)
+                trainer.check_same(index, feed.forecaster.matrix, bar.long)
             for signal in self._current(index):
                 if signal.id == self.rows and signal.scaled is not None:
                     self._check_same_functions(signal)

@@ -223,14 +223,14 @@ class Policy(Stateful):
     def _weigh(self, stream: Stream, signal: Signal, candidate: Candidate) -> tuple[float, str]:
         if signal.problem or not candidate.ready:
             # A first night is in warm-up of its own, which must not hide what is wrong with its bar.
-            reason = signal.problem or (stream.ready and signal.closed) or "warm_up"
+            reason = signal.problem or (stream.ready and signal.veto) or "warm_up"
             if not self.fallback or reason not in ("warm_up", "nan_feature", "filler_bar"):
                 return 0.0, reason
-            if signal.closed or signal.sign not in self._signs:
-                return 0.0, signal.closed or "side"
+            if signal.veto or signal.sign not in self._signs:
+                return 0.0, signal.veto or "side"
             return self.fallback, reason
-        if signal.closed or signal.sign not in self._signs:
-            return 0.0, signal.closed or "side"
+        if signal.veto or signal.sign not in self._signs:
+            return 0.0, signal.veto or "side"
         weight = stream.rule.weigh(candidate)
         if not weight:
             return 0.0, reason_for(weight)

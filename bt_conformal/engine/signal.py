@@ -25,7 +25,7 @@ class Signal:
     forecast: float  # Net of costs.
     spread: float
     problem: str  # Why there is no forecast; empty when there is one.
-    closed: str  # A reason to pass nothing on this bar.
+    veto: str  # A reason to pass nothing on this bar.
     unit: float  # The feed's own scale, where feeds share a calibrator; NaN while it is unknown.
     part: int  # Of the trading session.
     volatility: float

@@ -60,7 +60,7 @@ def _explain(engine: Engine, summary: dict[str, dict[str, Any]], frames: Frames)
         taken = " Until then, the rule takes entries unjudged." if engine.policy.fallback else ""
         return engine.shortfall() + taken
     proposed, passed = participation["proposed"], participation["passed"]
-    if not proposed and any(arrival.closed == "backfill" for arrival in engine.arrivals):
+    if not proposed and any(arrival.veto == "backfill" for arrival in engine.arrivals):
         return (
             "No entry could pass, as every bar was history: the feed is live, and never announced LIVE. "
             "For a backtest, give it historical=True, or load its bars into a PriceFeed."

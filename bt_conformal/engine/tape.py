@@ -55,14 +55,14 @@ class Tape(Stateful):
         if len(bars) == 1:  # On one bar, lists are several times as fast as numpy.
             prices = self._prices(bars.tolist()[0])
             part, session = sessions.place(prices[TIME]) if sessions else (0, 0)
-            (fault,) = screened.add(bars, gaps.closed(bars, (session,)) if gaps else bars)
+            (fault,) = screened.add(bars, gaps.chained(bars, (session,)) if gaps else bars)
             self._market.append_one((*prices, fault, len(screened.splits), part, session))
         else:
             market = np.zeros((len(bars), SESSION + 1))
             market[:, :FAULT] = np.transpose(self._prices(bars.T))
             if sessions:
                 market[:, PART:] = sessions.places(market[:, TIME])
-            market[:, FAULT] = screened.add(bars, gaps.closed(bars, market[:, SESSION]) if gaps else bars)
+            market[:, FAULT] = screened.add(bars, gaps.chained(bars, market[:, SESSION]) if gaps else bars)
             jumps = market[:, FAULT] == SPLIT
             market[:, SPLITS] = len(screened.splits) - jumps.sum() + jumps.cumsum()
             self._market.append(market)
@@ -71,7 +71,7 @@ class Tape(Stateful):
     def amend(self, bar: np.ndarray) -> bool:
         """Replace the last bar by its finished values, if those have a usable price, and say whether so."""
         last, screened = self._market.rows[-1], self._screened
-        shown = self._gaps.closed(bar[np.newaxis], last[SESSION:]) if self._gaps else bar[np.newaxis]
+        shown = self._gaps.chained(bar[np.newaxis], last[SESSION:]) if self._gaps else bar[np.newaxis]
         if last[FAULT] >= FILLER:  # The features never saw it.
             last[FAULT], last[SPLITS] = screened.add(bar[np.newaxis], shown)[0], len(screened.splits)
         elif not screened.amend(bar, shown[0]):

@@ -113,8 +113,8 @@ class TradeEngine(Engine):
             values = row[0].tolist()
             volatility = values[VOLATILITY]
             if values[USABLE]:
-                block = row[:, VALUES:]
-                (long,), (short,), (spread,) = trainer.predict(feed, block, [volatility], [time])
+                matrix = row[:, VALUES:]
+                (long,), (short,), (spread,) = trainer.predict(feed, matrix, [volatility], [time])
                 sign = sign or self._signs[-1 if short > long else 0]
                 forecast = long if sign > 0 else short
                 if not trainer.learns:  # Only outcomes that were learnt from are already net of costs.
@@ -123,11 +123,11 @@ class TradeEngine(Engine):
                     "" if isfinite(forecast + spread) else "model_error" if trainer.fitted else "warm_up"
                 )
                 example = [time, feed, sign, volatility, nan, *values[VALUES:]]
-                features = FeatureRow(block, trainer.names, 0) if self.policy.needs_features else None
+                features = FeatureRow(matrix, trainer.names, 0) if self.policy.needs_features else None
             else:
                 problem = missing_features(tape.latest(FAULT), tape.failed, trainer.fitted)
         unit = trainer.unit(volatility) if self.policy.in_units else 1.0
-        about = problem, self.arrivals[feed].closed, unit, 0, volatility, costs
+        about = problem, self.arrivals[feed].veto, unit, 0, volatility, costs
         signal = Signal(identity, feed, sign or self._signs[0], time, forecast, spread, *about)
         return self._assess(signal, features), example
 

@@ -212,7 +212,7 @@ class Trainer(Stateful):
 
     def _trim(self) -> None:
         rows = self._rows.rows
-        if len(self.members) > 1 and not self._sided:  # Feeds hand over their rows a block at a time.
+        if len(self.members) > 1 and not self._sided:  # Feeds hand over their rows in turn.
             rows = rows[np.lexsort((rows[:, FEED], rows[:, DECIDED]))]
         self._rows = Rows(rows[-self.window.size :].copy())
 

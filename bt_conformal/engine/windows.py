@@ -10,7 +10,7 @@ _FIRST_FIT_TRADES, _FIRST_SCORES = 40, 30
 _MOST_POOLED_SCORES = 10_000
 
 
-class Window(NamedTuple):
+class WindowSize(NamedTuple):
     """It starts after ``first`` outcomes, of ``moments`` distinct times or more, and keeps ``size``."""
 
     first: int
@@ -18,14 +18,14 @@ class Window(NamedTuple):
     moments: int
 
 
-def training_window(gate: Gate, feeds: int) -> Window:
+def training_window(gate: Gate, feeds: int) -> WindowSize:
     """For a model that ``feeds`` feeds share."""
     if gate.outcome == "horizon":
         return _window(gate.train, gate.train * feeds, feeds)
     return _window(_FIRST_FIT_TRADES if "train" in gate.defaulted else gate.train, gate.train, feeds)
 
 
-def calibration_window(gate: Gate, feeds: int) -> Window:
+def calibration_window(gate: Gate, feeds: int) -> WindowSize:
     """For a calibrator that is given the outcomes of ``feeds`` feeds at a time."""
     first = size = gate.calibration
     if gate.method == "frozen":
@@ -42,6 +42,6 @@ def trade_gamma(feeds: int) -> float:
     return min(0.005, 0.02 / feeds)
 
 
-def _window(first: int, size: int, feeds: int) -> Window:
+def _window(first: int, size: int, feeds: int) -> WindowSize:
     # Feeds move together, so many outcomes of a few days are no sample.
-    return Window(first, size, min(first, max(20, first // 10)) if feeds > 1 else 0)
+    return WindowSize(first, size, min(first, max(20, first // 10)) if feeds > 1 else 0)

@@ -20,7 +20,7 @@ class FeedView(NamedTuple):
 
     Attributes
     ----------
-    closed
+    veto
         The reason why nothing could pass on its last bar, if any.
     behind
         Seconds by which that bar's time is earlier than that of the journal's last bar.
@@ -31,7 +31,7 @@ class FeedView(NamedTuple):
     name: str
     last_bar: datetime | None = None
     written_at: float | None = None
-    closed: str = ""
+    veto: str = ""
     behind: float = 0.0
     patience: float | None = None
 
@@ -42,7 +42,7 @@ def view_feed(database: sqlite3.Connection, meta: dict[str, Any], feed: int, now
     recent = database.execute(query, [feed, 20]).fetchall()
     if not recent:
         return FeedView(name)
-    (time, closed), (newest,) = (
+    (time, veto), (newest,) = (
         recent[0],
         database.execute("SELECT time FROM bars ORDER BY id DESC").fetchone(),
     )
@@ -51,7 +51,7 @@ def view_feed(database: sqlite3.Connection, meta: dict[str, Any], feed: int, now
     # Only a feed that looks late is worth reading a week of.
     if patience is not None and max(behind, now - written_at) > patience:
         patience = _patience(database.execute(query, [feed, TIMES_KEPT]).fetchall(), allow_closures=True)
-    return FeedView(name, from_day_number(time), written_at, closed, behind, patience)
+    return FeedView(name, from_day_number(time), written_at, veto, behind, patience)
 
 
 def _patience(bars: list[tuple[float, str]], allow_closures: bool) -> float | None:

@@ -203,8 +203,8 @@ class Health:
         overdue = feed.patience is not None and feed.behind > max(feed.patience, self.stale_after or 0)
         if overdue or age > (self.stale_after or feed.patience or age):
             return "stale", f"silent for {duration(max(age, feed.behind))}"
-        if feed.closed == "stale_bar":
-            return "failing", REASONS[feed.closed]
+        if feed.veto == "stale_bar":
+            return "failing", REASONS[feed.veto]
         if unforecast:
             return "failing", f"on its last {_SKIPPED_IN_A_ROW} bars {REASONS.get(unforecast, unforecast)}"
         if stream["alarms"]:
@@ -214,7 +214,7 @@ class Health:
         status = self.view.status
         if not status["ready"] or self.view.settings["feeds"].index(feed.name) in status.get("warming", ()):
             return "warming_up", ""
-        return "ok", "backfill" if feed.closed == "backfill" else ""
+        return "ok", "backfill" if feed.veto == "backfill" else ""
 
 
 def check_health(path: str | os.PathLike[str], stale_after: float | None = None) -> Health:

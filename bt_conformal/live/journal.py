@@ -76,9 +76,9 @@ class Journal:
         """Note rows of the table of trades for the next commit. Each replaces any with its ``id``."""
         self._unwritten_trades.update({row["id"]: dict(row) for row in rows})
 
-    def amend_bar(self, feed: int, bar: list[float], closed: str) -> None:
+    def amend_bar(self, feed: int, bar: list[float], veto: str) -> None:
         """Note the finished values of a feed's last bar, which take the place of those recorded."""
-        self._amended.append((json.dumps(bar[1:]), closed, feed, bar[0]))
+        self._amended.append((json.dumps(bar[1:]), veto, feed, bar[0]))
 
     def keep(self, name: str, state: Any) -> None:
         """Note some plain values for the next commit, which a later run can ask for by name."""

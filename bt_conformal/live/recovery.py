@@ -17,7 +17,7 @@ from bt_conformal.state import StateError, load
 
 # Raise this when the engine's state changes. A checkpoint is only a cache: one with another layout is
 # ignored, and the journal's bars are replayed from the first.
-CHECKPOINT_LAYOUT = 4
+CHECKPOINT_LAYOUT = 5
 CHECKPOINT_STEPS = 500
 _BULK_STEPS = 20_000
 
@@ -38,11 +38,11 @@ class InputLog:
     def record_step(self, arrivals: Sequence[Arrival], bars: Sequence[list[float]]) -> None:
         """Note the engine's next step, with the lines of each of its bars."""
         self.step += 1
-        for (feed, costs, closed, after_gap, exposure), lines in zip(arrivals, bars, strict=True):
+        for (feed, costs, veto, after_gap, exposure), lines in zip(arrivals, bars, strict=True):
             terms = (*costs, exposure)
             changed = None if self._terms.get(feed) == terms else json.dumps(terms)
             self._terms[feed] = terms
-            self.bars.append((self.step, feed, lines[0], json.dumps(lines[1:]), closed, after_gap, changed))
+            self.bars.append((self.step, feed, lines[0], json.dumps(lines[1:]), veto, after_gap, changed))
 
     def record(self, kind: str, data: Any) -> None:
         """Note ``"entries"`` that were judged, or a trade's ``"close"`` or ``"drop"``."""
@@ -104,11 +104,11 @@ def _replay(database: sqlite3.Connection, engine: Engine, last_bar: int, last_ev
 
 
 def _arrival(engine: Engine, bar: tuple) -> Arrival:
-    _, feed, _, _, closed, after_gap, terms = bar
+    _, feed, _, _, veto, after_gap, terms = bar
     if terms is None:
-        return engine.arrivals[feed]._replace(closed=closed, after_gap=after_gap)
+        return engine.arrivals[feed]._replace(veto=veto, after_gap=after_gap)
     values, count = json.loads(terms), len(Costs._fields)
-    return Arrival(feed, Costs(*values[:count]), closed, after_gap, *values[count:])
+    return Arrival(feed, Costs(*values[:count]), veto, after_gap, *values[count:])
 
 
 def _apply(engine: Engine, kind: str, data: Any) -> None:

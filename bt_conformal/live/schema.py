@@ -10,6 +10,7 @@ FORMAT_VERSION = 2
 APPLICATION_ID = int.from_bytes(b"btcf")
 
 # Times are day numbers: datetime(time + 1721424.5) shows one in SQL. Lists and records are JSON.
+# A bar's veto is in its column `closed`.
 _NEW_IN_2 = """
 CREATE TABLE checkpoint (id INTEGER PRIMARY KEY, layout INTEGER, last_bar INTEGER, last_event INTEGER,
     checksum INTEGER, state TEXT);

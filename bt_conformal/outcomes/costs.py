@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 from bt_conformal.state import record
 
 
-class Bar(Protocol):
+class FillBar(Protocol):
     """A bar on which a market order fills, at ``price`` before slippage."""
 
     @property
@@ -45,7 +45,7 @@ class Costs(NamedTuple):
         flat, commission, fee, slip_fraction, slip_points, _ = self
         return flat + 2 * (commission + slip_fraction + (fee + slip_points) / price)
 
-    def outcome(self, sign: int, entry: Bar, leave: Bar) -> float:
+    def outcome(self, sign: int, entry: FillBar, leave: FillBar) -> float:
         """A trade's net profit over its entry's value, at any sign of price; NaN if that has no meaning."""
         flat, commission, fee, slip_fraction, slip_points, _ = self
         if slip_fraction or slip_points:
@@ -57,7 +57,7 @@ class Costs(NamedTuple):
             return nan
         return (sign * (closed - opened) - commission * (value + abs(closed)) - 2 * fee) / value - flat
 
-    def _slipped(self, bar: Bar, sign: int) -> float:
+    def _slipped(self, bar: FillBar, sign: int) -> float:
         price = bar.price * (1 + sign * self.slip_fraction) + sign * self.slip_points
         if not self.capped:
             return price

@@ -112,7 +112,7 @@ class GapCloser(Stateful):
     def __init__(self) -> None:
         self._session, self._close, self._factor = 0.0, nan, 1.0
 
-    def closed(self, bars: np.ndarray, sessions: Sequence[float] | np.ndarray) -> np.ndarray:
+    def chained(self, bars: np.ndarray, sessions: Sequence[float] | np.ndarray) -> np.ndarray:
         """These bars, of the sessions with these numbers, with their closes chained."""
         last_close, self._close = self._close, bars.item(-1, CLOSE)
         if not sessions[-1]:

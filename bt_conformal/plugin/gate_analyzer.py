@@ -13,13 +13,13 @@ from bt_conformal.engine.gate import Gate
 from bt_conformal.engine.summary import run_summary
 from bt_conformal.errors import DataWarning, LookAheadWarning, SettingError, check_choice
 from bt_conformal.models.model import FittedModel
+from bt_conformal.plugin.driver import Driver
 from bt_conformal.plugin.internals.feeds import is_real
 from bt_conformal.plugin.internals.strategies import leave_idle
 from bt_conformal.plugin.orders.router import Router
 from bt_conformal.plugin.orders.table import trade_row, trade_table
 from bt_conformal.plugin.orders.trade import Trade
 from bt_conformal.plugin.price_notes import price_notes
-from bt_conformal.plugin.session import Session
 
 logger = logging.getLogger("bt_conformal")
 
@@ -37,7 +37,7 @@ class GateAnalyzer(bt.Analyzer):
 
     params = (("gate", None),)
     logs_explanation = True
-    session: Session | None = None
+    driver: Driver | None = None
     _router: Router | None = None
     _models: dict[str, FittedModel | None]
     _rows: list[tuple[Any, ...]] = []
@@ -58,49 +58,49 @@ class GateAnalyzer(bt.Analyzer):
             )
         leave_idle(self)
 
-    def open(self, router: Router) -> Session:
-        self._router, self.session = router, self.make_session()
-        return self.session
+    def open(self, router: Router) -> Driver:
+        self._router, self.driver = router, self.make_driver()
+        return self.driver
 
-    def make_session(self) -> Session:
-        return Session(self.strategy, self.gate, self.model_trades)
+    def make_driver(self) -> Driver:
+        return Driver(self.strategy, self.gate, self.model_trades)
 
     def stop(self) -> None:
-        assert self.session is not None
+        assert self.driver is not None
         self._summary, self._rows = self.summary(), self._trade_rows()
-        self._log, self._pending = self.session.engine.log, self.session.engine.pending_rows()
+        self._log, self._pending = self.driver.engine.log, self.driver.engine.pending_rows()
         self._models = self.fitted_models()
         counts = self._summary["participation"]
-        shut = not counts["passed"] and self.session.saw_new_bars and not self.session.warming
+        shut = not counts["passed"] and self.driver.saw_new_bars and not self.driver.warming
         if shut and self.logs_explanation:
             logger.warning(counts["explanation"])
         if suspicion := self._summary["hit_rate"]["suspicion"]:
             warnings.warn(suspicion, LookAheadWarning, stacklevel=2)
-        for note in price_notes(self.session.engine, self.strategy.datas, self.strategy.cerebro.broker):
+        for note in price_notes(self.driver.engine, self.strategy.datas, self.strategy.cerebro.broker):
             warnings.warn(note, DataWarning, stacklevel=2)
-        self.session = self._router = None
+        self.driver = self._router = None
 
     def summary(self) -> dict[str, dict[str, Any]]:
         """The analyzers' figures so far."""
-        if self.session is None:
+        if self.driver is None:
             return self._summary
-        self.session.catch_up_if_due()
-        return run_summary(self.session.engine)
+        self.driver.catch_up_if_due()
+        return run_summary(self.driver.engine)
 
     def decisions(self) -> pd.DataFrame:
-        if self.session is None:
+        if self.driver is None:
             return self._log.frame(self._pending)
-        self.session.catch_up_if_due()
-        return self.session.engine.frame()
+        self.driver.catch_up_if_due()
+        return self.driver.engine.frame()
 
     def trades(self) -> pd.DataFrame:
         return trade_table(self._trade_rows())
 
     def fitted_models(self) -> dict[str, FittedModel | None]:
         """By the name of each feed that is modelled."""
-        if self.session is None:
+        if self.driver is None:
             return self._models
-        engine = self.session.engine
+        engine = self.driver.engine
         return {
             engine.feeds[feed].name: each.model.as_fitted() if each.model else None
             for feed, each in engine.trainer_of.items()
@@ -111,9 +111,9 @@ class GateAnalyzer(bt.Analyzer):
         return () if self._router is None else self._router.open_trades
 
     def _trade_rows(self) -> list[tuple[Any, ...]]:
-        if self.session is None or self._router is None:
+        if self.driver is None or self._router is None:
             return self._rows
-        feeds, index_of = self.session.engine.feeds, self.session.index_of
+        feeds, index_of = self.driver.engine.feeds, self.driver.index_of
         own = (trade for trade in self._router.trades if trade.owner is self.strategy)
         return [trade_row(trade, feeds[index_of(trade.data)].name) for trade in own]
 
@@ -173,9 +173,7 @@ def current_decision(strategy: Any, data: Any = None, side: str | None = None) -
     """
     if side is not None:
         check_choice("side", side, SIGNS)
-    session = gate_analyzer_of(strategy).session
-    if session is None:
+    driver = gate_analyzer_of(strategy).driver
+    if driver is None:
         raise SettingError("There is a current decision only while bars run. Afterwards, use decisions().")
-    return session.look(
-        strategy.getdatabyname(data) if isinstance(data, str) else data, SIGNS.get(side or "")
-    )
+    return driver.look(strategy.getdatabyname(data) if isinstance(data, str) else data, SIGNS.get(side or ""))

@@ -34,10 +34,10 @@ class GateObserver(bt.Observer):
     }
 
     def next(self) -> None:
-        session = gate_analyzer_of(owner_of(self)).session
-        assert session is not None
-        whole_run = session.engine.model_trades and len(self.datas) > 1
-        interval, passed = session.engine.recorded(None if whole_run else session.index_of(self.data))
+        driver = gate_analyzer_of(owner_of(self)).driver
+        assert driver is not None
+        whole_run = driver.engine.model_trades and len(self.datas) > 1
+        interval, passed = driver.engine.recorded(None if whole_run else driver.index_of(self.data))
         if interval is None:
             return
         for name in ("forecast", "lower", "upper"):

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from bt_conformal.errors import SettingError
+from bt_conformal.plugin.driver import feed_names
 from bt_conformal.plugin.gate_analyzer import find_gate_analyzer
 from bt_conformal.plugin.internals import runs
 from bt_conformal.plugin.internals.hooks import Hooks
@@ -14,7 +15,6 @@ from bt_conformal.plugin.orders.desk import OrderDesk
 from bt_conformal.plugin.orders.judge import TradeJudge
 from bt_conformal.plugin.orders.position import NetPosition
 from bt_conformal.plugin.orders.restart import Restart
-from bt_conformal.plugin.session import feed_names
 
 
 class GatedRun:
@@ -30,7 +30,7 @@ class GatedRun:
         self._books: dict[int, TwoBooks] = {}
         self._judges: dict[int, TradeJudge] = {}
         self._restarts: dict[int, Restart] = {}
-        self._sessions: dict[int, ExitStack] = {}
+        self._drivers: dict[int, ExitStack] = {}
         self._undo = ExitStack()
         self._undo.callback(vars(cerebro).pop, "gated_run")
         self._undo.callback(self._desk.close)
@@ -51,9 +51,9 @@ class GatedRun:
 
     def close(self, error: BaseException | None = None) -> None:
         with self._undo:
-            while self._sessions:
-                session = self._sessions.popitem()[1]
-                session.__exit__(error and type(error), error, error and error.__traceback__)  # type: ignore[arg-type]
+            while self._drivers:
+                driver = self._drivers.popitem()[1]
+                driver.__exit__(error and type(error), error, error and error.__traceback__)  # type: ignore[arg-type]
 
     def _hooks(self, target: Any) -> Hooks:
         hooks = Hooks(target)
@@ -93,12 +93,12 @@ class GatedRun:
         self._books_of(position.trade and position.trade.owner).hold(position.data, view, position.real)
 
     def _open_gate(self, strategy: Any, gate_analyzer: Any) -> None:
-        key, session = id(strategy), gate_analyzer.open(self._router)
-        self._sessions[key] = ExitStack()
-        self._sessions[key].enter_context(session.running())
-        self._router.judges[key] = self._judges[key] = judge = TradeJudge(session, gate_analyzer.refuses)
-        if session.journal is not None:
-            self._restarts[key] = Restart(strategy, judge, session.journal, self._desk)
+        key, driver = id(strategy), gate_analyzer.open(self._router)
+        self._drivers[key] = ExitStack()
+        self._drivers[key].enter_context(driver.running())
+        self._router.judges[key] = self._judges[key] = judge = TradeJudge(driver, gate_analyzer.refuses)
+        if driver.journal is not None:
+            self._restarts[key] = Restart(strategy, judge, driver.journal, self._desk)
 
     def _report(self, key: int) -> None:
         changed = self._judges[key].report()
@@ -118,7 +118,7 @@ class GatedRun:
         for key, judge in self._judges.items():
             if judge.changes:
                 self._report(key)
-            judge.session.bar_finished = True
+            judge.driver.bar_finished = True
         for order in reports:
             self._books_of(order.owner).tell_account(order)
         notices = router.paper.notifs
@@ -131,26 +131,26 @@ class GatedRun:
             self._router.flush()
         self._desk.account.settle()
         if (judge := self._judges.get(key)) is not None:
-            session = judge.session
-            session.catch_up()
-            session.bar_finished = False
+            driver = judge.driver
+            driver.catch_up()
+            driver.bar_finished = False
             if judge.changes:
                 self._report(key)
-            if session.journal is not None:
+            if driver.journal is not None:
                 if self._restarts[key].waiting:
                     self._restarts[key].resume(gate_has_looked=True)
-                if session.engine.live:
+                if driver.engine.live:
                     self._restarts[key].keep()
-                session.journal.commit()
+                driver.journal.commit()
 
     def _after_stop(self, key: int) -> None:
         self._router.flush()
-        if key in self._sessions:
+        if key in self._drivers:
             self._report(key)
             if key in self._restarts:
                 self._restarts[key].record_trades(self._router.open_trades)
                 self._restarts[key].keep()
-            self._sessions.pop(key).close()
+            self._drivers.pop(key).close()
 
     def _stop(self, strategy: Any, stop: Callable[[], None]) -> None:
         try:

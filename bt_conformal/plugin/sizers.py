@@ -56,8 +56,8 @@ class EquitySizer(ShareSizer):
     """``ConformalStrategy``'s default: its ``share`` of equity, split over the positions it may hold."""
 
     def share(self, data: Any, isbuy: bool) -> float:
-        session = gate_analyzer_of(self.strategy).session
-        return self.strategy.p.share / (1 if session is None else session.engine.slots)
+        driver = gate_analyzer_of(self.strategy).driver
+        return self.strategy.p.share / (1 if driver is None else driver.engine.slots)
 
 
 class IntervalSizer(ShareSizer):
@@ -83,17 +83,17 @@ class IntervalSizer(ShareSizer):
 
     def share(self, data: Any, isbuy: bool) -> float:
         gate_analyzer = gate_analyzer_of(self.strategy)
-        assert gate_analyzer.session is not None
+        assert gate_analyzer.driver is not None
         current_decision(self.strategy, data)  # This brings the engine up to the present bar.
-        half_width = gate_analyzer.session.engine.half_width(
-            gate_analyzer.session.index_of(data), 1 if isbuy else -1
+        half_width = gate_analyzer.driver.engine.half_width(
+            gate_analyzer.driver.index_of(data), 1 if isbuy else -1
         )
         if not -math.inf < half_width < math.inf:
             half_width = 1.0  # With no bound, all of the entry is at risk.
         return min(self.p.max_share, self.p.risk / half_width if half_width > 0 else math.inf)
 
     def price(self, data: Any) -> float:
-        session = gate_analyzer_of(self.strategy).session
-        assert session is not None
-        finished = session.engine.last_close(session.index_of(data))
+        driver = gate_analyzer_of(self.strategy).driver
+        assert driver is not None
+        finished = driver.engine.last_close(driver.index_of(data))
         return data.close[0] if math.isnan(finished) else finished

@@ -13,6 +13,7 @@ from bt_conformal.engine.gate import check_gate
 from bt_conformal.errors import check_positive
 from bt_conformal.plugin.analyzers import ANALYZERS
 from bt_conformal.plugin.costs import fills_on_close
+from bt_conformal.plugin.driver import Driver
 from bt_conformal.plugin.gate_analyzer import (
     GateAnalyzer,
     current_decision,
@@ -22,7 +23,6 @@ from bt_conformal.plugin.gate_analyzer import (
 from bt_conformal.plugin.internals.feeds import is_real
 from bt_conformal.plugin.internals.strategies import PreparedStrategy, add_analyzer
 from bt_conformal.plugin.run import join_run
-from bt_conformal.plugin.session import Session
 from bt_conformal.plugin.sizers import EquitySizer
 
 
@@ -96,19 +96,19 @@ class ConformalStrategy(PreparedStrategy, metaclass=_JoinsRun):
             self.next()
 
     def next(self) -> None:
-        session = self._gate_analyzer.session
-        assert session is not None
+        driver = self._gate_analyzer.driver
+        assert driver is not None
         if self._holds is None:
-            self._holds = self._resumed_holds(session.engine)
-        if self._holds and session.slow_step_ahead:
-            self._exit_due(session, self._holds, [])
-        session.catch_up_if_due()
-        wanted = [pick for pick in session.engine.picks if pick.id > self._acted]
+            self._holds = self._resumed_holds(driver.engine)
+        if self._holds and driver.slow_step_ahead:
+            self._exit_due(driver, self._holds, [])
+        driver.catch_up_if_due()
+        wanted = [pick for pick in driver.engine.picks if pick.id > self._acted]
         if self._holds:
-            self._exit_due(session, self._holds, wanted)
+            self._exit_due(driver, self._holds, wanted)
         for pick in wanted:
             self._acted = pick.id
-            self._take(session, self._holds, pick)
+            self._take(driver, self._holds, pick)
 
     def _prepare_gate(self) -> None:
         if self.p.gate is not None:
@@ -125,10 +125,10 @@ class ConformalStrategy(PreparedStrategy, metaclass=_JoinsRun):
         """After a restart, the positions of entries in the journal still close on time."""
         return {feed: _Hold(count + engine.gate.horizon) for feed, count in engine.last_entries.items()}
 
-    def _exit_due(self, session: Session, holds: dict[int, _Hold], wanted: list[Pick]) -> None:
+    def _exit_due(self, driver: Driver, holds: dict[int, _Hold], wanted: list[Pick]) -> None:
         for feed, hold in list(holds.items()):
             data = self.datas[feed]
-            if session.feeds.bars_passed(feed) < hold.until or any(pick.feed == feed for pick in wanted):
+            if driver.feeds.bars_passed(feed) < hold.until or any(pick.feed == feed for pick in wanted):
                 continue
             exposure = self._exposure(data, hold)
             if not exposure and not hold.orders:
@@ -137,10 +137,10 @@ class ConformalStrategy(PreparedStrategy, metaclass=_JoinsRun):
                 # A backtest refuses an order at a NaN close, and with it the other feeds' of that bar.
                 self._flatten(data, hold, exposure)
 
-    def _take(self, session: Session, holds: dict[int, _Hold], pick: Pick) -> None:
+    def _take(self, driver: Driver, holds: dict[int, _Hold], pick: Pick) -> None:
         data = self.datas[pick.feed]
         hold = holds.setdefault(pick.feed, _Hold(0))
-        hold.until = session.feeds.bars_passed(pick.feed) + session.engine.gate.horizon
+        hold.until = driver.feeds.bars_passed(pick.feed) + driver.engine.gate.horizon
         exposure = self._exposure(data, hold)
         if exposure * pick.sign <= 0:
             self._flatten(data, hold, exposure)

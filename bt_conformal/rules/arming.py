@@ -5,16 +5,16 @@ import math
 import numpy as np
 
 from bt_conformal.risk.bounds import Floats
-from bt_conformal.rules.paper_trades import strongest
+from bt_conformal.rules.track_record import strongest
 from bt_conformal.state import Stateful
 
-_SHARES = np.array([0.03, 0.1, 0.25, 0.5, 1.0])  # of the paper trades, strongest first
+_SHARES = np.array([0.03, 0.1, 0.25, 0.5, 1.0])  # of the signals, strongest first
 _RATE_FACTORS = (0.95, 0.85, 0.5, 0.15)  # loss rates bet on, as multiples of the target
 _EARLY_TRADES = 30  # half of each stake goes in over this many trades
 
 
 class Arming(Stateful):
-    """An e-process that bets on paper trades losing less often than ``target``.
+    """An e-process that bets on signals losing less often than ``target``.
 
     One unit of wealth is split over several shares of the strongest forecasts, several loss rates and
     all starting times, so an edge that appears late is still found. If every trade given to it loses
@@ -39,7 +39,7 @@ class Arming(Stateful):
         self._cutoffs = strongest(ascending, _SHARES).tolist()
 
     def update(self, strength: float, lost: bool) -> None:
-        """Bet on one paper trade, which must not overlap the last."""
+        """Bet on one signal, which must not overlap the last."""
         ratios = _RATE_FACTORS if lost else self._on_win
         for share, cutoff in enumerate(self._cutoffs):
             if strength >= cutoff:

@@ -8,7 +8,6 @@ import numpy as np
 
 from bt_conformal.errors import SettingError, check_count, check_fraction, check_positive
 from bt_conformal.risk.control import rcps
-from bt_conformal.rules.paper_trades import PaperTrades, Thinning, is_scaled, strength_of, strongest
 from bt_conformal.rules.protocol import (
     UNBOUNDED,
     Candidate,
@@ -19,6 +18,7 @@ from bt_conformal.rules.protocol import (
     Skip,
     is_bounded,
 )
+from bt_conformal.rules.track_record import Thinning, TrackRecord, is_scaled, strength_of, strongest
 
 _SHARES = np.arange(39, 0, -1) / 40
 _REVIEW_EVERY = 100  # outcomes between calibrations
@@ -79,11 +79,11 @@ class DownsideBudget(Rule):
 
 
 class _DownsideBudgetState(RuleState):
-    STATE = ("_paper", "_thinning", "_threshold", "_upper_bound")
+    STATE = ("_record", "_thinning", "_threshold", "_upper_bound")
 
     def __init__(self, rule: DownsideBudget, overlap: int | None) -> None:
         self._rule = rule
-        self._paper = PaperTrades(rule.window)
+        self._record = TrackRecord(rule.window)
         self._thinning = Thinning(overlap)
         self._threshold = math.inf
         self._upper_bound = 0.0
@@ -101,12 +101,12 @@ class _DownsideBudgetState(RuleState):
         if math.isnan(outcome) or result.spans_split or not is_scaled(interval):
             return
         if self._thinning.keeps(candidate.day, result.day):
-            self._paper.add(strength_of(interval), min(max(-outcome, 0.0), self._rule.cap))
-            if self._paper.added % _REVIEW_EVERY == 0:
+            self._record.add(strength_of(interval), min(max(-outcome, 0.0), self._rule.cap))
+            if self._record.added % _REVIEW_EVERY == 0:
                 self._calibrate()
 
     def _calibrate(self) -> None:
-        strengths, losses = self._paper.rows()
+        strengths, losses = self._record.rows()
         positive = np.sort(strengths[strengths > 0])
         # The menu may come from the data: this bound rises with the mean loss, so any menu's choice is
         # at least as strict as the choice among all thresholds, for which the guarantee holds.
@@ -118,7 +118,7 @@ class _DownsideBudgetState(RuleState):
         self._upper_bound = 0.0 if choice.fallback else float(choice.upper_bounds[choice.index])
 
     def status(self) -> dict[str, Any]:
-        budget, outcomes = self._rule.budget, self._paper.rows().shape[1]
+        budget, outcomes = self._rule.budget, self._record.rows().shape[1]
         if self._threshold == math.inf:
             summary = (
                 f"No threshold is within the downside budget of {budget:g} a bar, on {outcomes:,} outcomes."

@@ -3,8 +3,8 @@
 import math
 
 from bt_conformal.rules.overlapping_sum import OverlappingSum
-from bt_conformal.rules.paper_trades import is_scaled
 from bt_conformal.rules.protocol import Candidate
+from bt_conformal.rules.track_record import is_scaled
 from bt_conformal.state import Stateful
 
 # What is believed before any trade closes. The strategy has a small edge, in standard deviations of one

@@ -13,7 +13,6 @@ from bt_conformal.risk.bounds import binomial_p_value
 from bt_conformal.risk.control import fixed_sequence
 from bt_conformal.rules.arming import Arming
 from bt_conformal.rules.ledger import Ledger
-from bt_conformal.rules.paper_trades import PaperTrades, Thinning, strength_of, strongest
 from bt_conformal.rules.protocol import (
     UNBOUNDED,
     Candidate,
@@ -24,12 +23,13 @@ from bt_conformal.rules.protocol import (
     Skip,
     is_bounded,
 )
+from bt_conformal.rules.track_record import Thinning, TrackRecord, strength_of, strongest
 
 logger = logging.getLogger("bt_conformal")
 
-_SHARES = np.arange(2, 101, 2) / 100  # the menu: the strongest 2%, 4%, ... of the paper trades
+_SHARES = np.arange(2, 101, 2) / 100  # the menu: the strongest 2%, 4%, ... of the signals
 _STARTS = (0, 4, 11, 24)  # testing starts afresh at 2%, 10%, 24% and 50%
-_REVIEW_EVERY = 20  # paper trades between proposals
+_REVIEW_EVERY = 20  # signals between proposals
 _STOP_EVIDENCE = 10_000
 
 # The credit to hold, and how far below the target to aim with none, in standard deviations of one loss.
@@ -55,7 +55,7 @@ class LossRate(Rule):
         If no forecast has a chance of losing below ``target``, the rule ever trades with probability at
         most ``delta``.
     window : int
-        Recent paper trades (bars with a positive forecast, traded or not) that set the threshold. Only
+        Recent signals (bars with a positive forecast, traded or not) that set the threshold. Only
         every ``horizon``-th is kept, so that none overlap.
     """
 
@@ -91,19 +91,19 @@ class LossRate(Rule):
 class _LossRateState(RuleState):
     """Only the ledger carries the guarantee. The rest keeps the rule from spending it."""
 
-    STATE = ("_ledger", "_paper", "_thinning", "_arming", "_stop", "_armed", "_threshold", "_watched")
+    STATE = ("_ledger", "_record", "_thinning", "_arming", "_stop", "_armed", "_threshold", "_watched")
 
     def __init__(self, rule: LossRate, overlap: int | None) -> None:
         horizon = overlap or 1
         self._rule, self._horizon, self._evenly_spaced = rule, horizon, overlap is not None
         self._ledger = Ledger(rule.target, 5.0 * (horizon + 1) if rule.slack is None else rule.slack)
-        self._paper = PaperTrades(rule.window)
+        self._record = TrackRecord(rule.window)
         self._arming = Arming(rule.target)
         self._stop = Detector(rule.target, horizon, _STOP_EVIDENCE)
         self._armed = False
         self._thinning = Thinning(overlap)
         self._threshold = math.inf
-        self._watched = math.inf  # the last threshold proposed, followed on paper even when none is
+        self._watched = math.inf  # the last threshold proposed, followed even when none is
 
     def weigh(self, candidate: Candidate) -> float:
         if not is_bounded(candidate.interval):
@@ -143,25 +143,25 @@ class _LossRateState(RuleState):
             self._armed, self._threshold = False, math.inf
             self._stop.reset()
             self._arming.reset()
-            self._paper.clear()
+            self._record.clear()
             return
         if self._evenly_spaced and not self._thinning.keeps(opened, closed):
             return
-        self._paper.add(strength, lost)
+        self._record.add(strength, lost)
         if not self._armed:
             self._arming.update(strength, lost)
             self._armed = not lost and self._arming.evidence * self._rule.delta >= 1
-        if self._paper.added % _REVIEW_EVERY == 0:
+        if self._record.added % _REVIEW_EVERY == 0:
             if self._armed:
                 self._threshold = self._propose()
                 if self._threshold < math.inf:
                     self._watched = self._threshold
             else:
-                self._arming.rank(np.sort(self._paper.rows()[0]))
+                self._arming.rank(np.sort(self._record.rows()[0]))
 
     def _propose(self) -> float:
-        """Learn then Test on the paper trades: warily while credit is short, more freely as it builds."""
-        strengths, lost = self._paper.rows()
+        """Learn then Test on the signals: warily while credit is short, more freely as it builds."""
+        strengths, lost = self._record.rows()
         ascending, losers = np.sort(strengths), np.sort(strengths[lost > 0])
         thresholds = strongest(ascending, _SHARES)
         trades = len(ascending) - ascending.searchsorted(thresholds)
@@ -201,10 +201,10 @@ class _LossRateState(RuleState):
             return f"The loss ledger has shut for good, and no more entries will pass: {record}."
         if not self._armed and self._watched == math.inf:
             return (
-                "The loss-rate rule is not armed: paper trades have not shown a loss rate below "
+                "The loss-rate rule is not armed: past signals have not shown a loss rate below "
                 f"{100 * ledger.target:g}% (evidence {self._arming.evidence:.2g} of the "
                 f"{1 / self._rule.delta:g} needed)."
             )
         if self._threshold == math.inf:
-            return f"The loss-rate rule is waiting for paper trades to meet its target: {record}."
+            return f"The loss-rate rule is waiting for signals to meet its target: {record}."
         return f"The loss-rate rule passes forecasts from {self._threshold:.3g} times their scale: {record}."

@@ -91,8 +91,8 @@ class _Recorder(bt.Analyzer):
         self._steps += 1
 
     def _begin(self, shares: float) -> None:
-        self._session: Any = self._gate_analyzer.session
-        self._shares, self._engine = shares, self._session.engine
+        self._driver: Any = self._gate_analyzer.driver
+        self._shares, self._engine = shares, self._driver.engine
         self._marks_trades = self._record and not self._engine.model_trades
         self._history = FeedHistory(
             self.strategy.datas, self._record and self.strategy.cerebro.p.exactbars > 0
@@ -103,7 +103,7 @@ class _Recorder(bt.Analyzer):
     def _note_costs(self) -> None:
         engine = self._engine
         closes = enumerate(map(engine.last_close, range(len(engine.feeds))))
-        self._costs += [self._session.costs_of(feed).expected(close) for feed, close in closes if close > 0]
+        self._costs += [self._driver.costs_of(feed).expected(close) for feed, close in closes if close > 0]
 
     def result(self) -> Run:
         if not self._steps:
@@ -130,10 +130,10 @@ class _Recorder(bt.Analyzer):
             cost=self.p.earlier.cost if self.p.earlier else float(np.median(self._costs or [0.0])),
             delay=engine.horizon.delay,
             model_trades=engine.model_trades,
-            reads_decisions=self._session.was_asked,
+            reads_decisions=self._driver.was_asked,
             unfunded=self._unfunded,
             price_notes=self._price_notes(names),
-            verdicts=self._session.verdicts,
+            verdicts=self._driver.verdicts,
             details=self._details(steps, bars.index, decisions) if self._record else None,
         )
 
@@ -145,7 +145,7 @@ class _Recorder(bt.Analyzer):
             fills = closes.ffill().shift().where(closes.notna())
         step, row, profit, held = np.frombuffer(self._marks).reshape(-1, 4).T
         marks = Marks(times.searchsorted(steps)[step.astype(int)], row.astype(int), profit, np.abs(held))
-        costs = [self._session.costs_of(feed) for feed in range(len(names))]
+        costs = [self._driver.costs_of(feed) for feed in range(len(names))]
         multipliers = [self.strategy.broker.getcommissioninfo(data).p.mult for data in self.strategy.datas]
         return Details(
             engine.policy.finish(),

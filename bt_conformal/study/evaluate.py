@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from bt_conformal.engine.decision import DEFAULT_SHARE, Arrival
+from bt_conformal.engine.feed_roles import select_feeds
 from bt_conformal.engine.gate import Gate, check_gate
 from bt_conformal.engine.policy import weighs_size
-from bt_conformal.engine.selection import select_feeds
 from bt_conformal.engine.start import start_engine
 from bt_conformal.errors import DataError, LookAheadWarning, SettingError
 from bt_conformal.features.bars import LINES, TIME, FeedSpec

@@ -10,9 +10,9 @@ import pandas as pd
 from bt_conformal.engine.decision import Decision, Verdict
 from bt_conformal.engine.gate import Gate
 from bt_conformal.outcomes.costs import Costs
+from bt_conformal.plugin.driver import Driver, Entry
 from bt_conformal.plugin.gate_analyzer import GateAnalyzer
 from bt_conformal.plugin.orders.trade import Trade
-from bt_conformal.plugin.session import Entry, Session
 from bt_conformal.study.recording import RecordingPolicy
 from bt_conformal.study.runs import EntryKey, Run
 
@@ -21,7 +21,7 @@ class Diverged(BaseException):
     """A repeated run asked what the first did not. A strategy's ``except Exception`` must not catch it."""
 
 
-class StudySession(Session):
+class StudyDriver(Driver):
     """Keeps each verdict, and logs no alarm, since the study's result holds them."""
 
     def __init__(self, strategy: Any, gate: Gate, model_trades: bool, record: bool) -> None:
@@ -44,7 +44,7 @@ class StudySession(Session):
         return len(self._strategy), self.index_of(entry.data), entry.sign
 
 
-class RepeatSession(StudySession):
+class RepeatDriver(StudyDriver):
     """Runs ungated with no model, for as long as the strategy proposes what it did in an earlier run."""
 
     def __init__(self, strategy: Any, gate: Gate, earlier: Run) -> None:
@@ -91,11 +91,11 @@ class StudyAnalyzer(GateAnalyzer):
     params: Any = (("record", False), ("earlier", None))
     logs_explanation = False
 
-    def make_session(self) -> Session:
+    def make_driver(self) -> Driver:
         self._places: dict[Trade, int] = {}
         if self.p.earlier is not None:
-            return RepeatSession(self.strategy, self.gate, self.p.earlier)
-        return StudySession(self.strategy, self.gate, self.model_trades, self.p.record)
+            return RepeatDriver(self.strategy, self.gate, self.p.earlier)
+        return StudyDriver(self.strategy, self.gate, self.model_trades, self.p.record)
 
     def row_of(self, trade: Trade) -> int:
         """The place of one of `open_trades` in the table of trades."""
@@ -112,6 +112,6 @@ class StudyAnalyzer(GateAnalyzer):
         return super().decisions() if self.p.earlier is None else self._earlier().decisions
 
     def _earlier(self) -> Run:
-        if isinstance(self.session, RepeatSession) and self.session.repeating:
+        if isinstance(self.driver, RepeatDriver) and self.driver.repeating:
             raise Diverged  # The earlier run's figures would show the strategy its future.
         return self.p.earlier

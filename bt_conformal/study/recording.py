@@ -52,7 +52,7 @@ class RecordingPolicy(Policy):
         self._places[id(signal)] = len(self._calls)
         inputs = (
             *(signal.id, signal.feed, signal.sign, signal.time, signal.forecast, signal.spread),
-            *(signal.problem, signal.closed, signal.unit, signal.part, signal.volatility, signal.costs),
+            *(signal.problem, signal.veto, signal.unit, signal.part, signal.volatility, signal.costs),
         )
         self._calls.append((ASSESS, inputs, features, unit_of(signal)))
 

@@ -10,11 +10,11 @@ import pandas as pd
 from bt_conformal.engine.gate import Gate
 from bt_conformal.engine.metrics import covered, scored
 from bt_conformal.prices.clock import to_day_numbers
-from bt_conformal.study.ledger import Account, Ledger, equity_curve, ledger_of
-from bt_conformal.study.model_ledger import ModelTrades
+from bt_conformal.study.model_trades import ModelTrades
 from bt_conformal.study.policy_replay import PolicyReplay
 from bt_conformal.study.recalibration import Coverage
 from bt_conformal.study.runs import Run
+from bt_conformal.study.trade_gains import RebuiltAccount, TradeGains, equity_curve, gains_of
 
 # These change no forecast, and no bar on which one is made.
 REPLAYED_SETTINGS = ("alpha", "rule", "tails", "delta", "halt_on_alarm")
@@ -79,8 +79,8 @@ class Replayer:
         taker, coverage = self._replay(gate)
         weights = taker.weights[self._judged_rows]
         if isinstance(taker, _Actions):
-            ledger, own = self._model_trades.ledger(weights, self.compounds)
-            trades, equity = len(own), equity_curve(ledger, own, self.compounds)
+            gains, own = self._model_trades.gains(weights, self.compounds)
+            trades, equity = len(own), equity_curve(gains, own, self.compounds)
         else:
             trades, equity = int(np.count_nonzero(taker.weights)), taker.account.curve()
         return Trading(weights, trades, equity, coverage or self._recorded.coverage, replayed=True)
@@ -90,7 +90,8 @@ class Replayer:
         if self.run.model_trades:
             taker = _Actions(self._rows_of, self._model_trades.exposures(self.compounds))
         else:
-            account, bar_of = Account(self._ledger, self.compounds), None if self.compounds else self._bar_of
+            account = RebuiltAccount(self._gains, self.compounds)
+            bar_of = None if self.compounds else self._bar_of
             taker = _Trades(self._rows_of, self._ungated_feeds, account, bar_of)
         return taker, self._policy.run(gate, taker)
 
@@ -111,14 +112,11 @@ class Replayer:
         run = self.run
         if run.model_trades:
             choices = np.ones(len(run.judged)), self._recorded.weights
-            curves = [
-                equity_curve(*self._model_trades.ledger(each, compounds), compounds) for each in choices
-            ]
+            curves = [equity_curve(*self._model_trades.gains(each, compounds), compounds) for each in choices]
         else:
             own = run.trades["weight"]
             curves = [
-                equity_curve(self._ledger, each, compounds)
-                for each in (own.mask(run.trades["ready"], 1), own)
+                equity_curve(self._gains, each, compounds) for each in (own.mask(run.trades["ready"], 1), own)
             ]
         reals = (each.bars["equity"].to_numpy() for each in (self._ungated, run))
         return max(map(gap, curves, reals))
@@ -128,8 +126,8 @@ class Replayer:
         return real_trading(self.run)
 
     @cached_property
-    def _ledger(self) -> Ledger:
-        return ledger_of(self.run)
+    def _gains(self) -> TradeGains:
+        return gains_of(self.run)
 
     @cached_property
     def _model_trades(self) -> ModelTrades:
@@ -156,7 +154,7 @@ class Replayer:
     @cached_property
     def _bar_of(self) -> dict[int, int]:
         """By signal, the bar whose closing equity it was weighed against."""
-        proposed, decided = self._recording.proposed, self._ledger.decided
+        proposed, decided = self._recording.proposed, self._gains.decided
         days = to_day_numbers(self.run.bars.index)
         bars = days.searchsorted([candidate.day + 1e-8 for candidate in proposed.values()], "right") - 1
         unfilled = dict(zip(proposed, bars.tolist(), strict=True))
@@ -170,7 +168,7 @@ class _Trades:
         self,
         rows_of: dict[int, list[int]],
         weights: np.ndarray,
-        account: Account,
+        account: RebuiltAccount,
         bar_of: dict[int, int] | None,
     ) -> None:
         self._rows_of, self.weights, self.account, self._bar_of = rows_of, weights.copy(), account, bar_of

@@ -26,9 +26,9 @@ def test_the_table_of_one_bar_lists_the_files_that_it_enters():
 
     class Profiled(bt.Strategy):
         def next(self):
-            session = self.analyzers.gate.session
-            session.catch_up()
-            assert session.engine.steps == len(self)  # Reading the engine runs the steps that wait.
+            driver = self.analyzers.gate.driver
+            driver.catch_up()
+            assert driver.engine.steps == len(self)  # Reading the engine runs the steps that wait.
             if len(self) in (180, 181):
                 sys.setprofile(self.note if len(self) == 180 else None)
 

@@ -21,7 +21,7 @@ from bt_conformal.live.files import reading
 from bt_conformal.live.journal import Journal
 from bt_conformal.live.schema import write_checkpoint
 from bt_conformal.live.trade_rows import read_trades
-from bt_conformal.plugin.session import feed_specs
+from bt_conformal.plugin.driver import feed_specs
 from tests.support import LiveFeed, assert_same, decide, prices, run, signal_gate
 
 resource = pytest.importorskip("resource")

@@ -277,7 +277,7 @@ def test_live_a_full_disk_shuts_entries_and_loses_nothing(path, caplog, base):
         def next(self):
             super().next()
             if len(self) in (150, 280):
-                database = self.analyzers.gate.session.journal._database
+                database = self.analyzers.gate.driver.journal._database
                 database.execute(f"PRAGMA max_page_count = {1 if len(self) == 150 else 10**6}")
 
     result = live(signal_gate(journal=path, alpha=0.4), FRAME, strategy=Squeezed)

@@ -44,7 +44,7 @@ def test_a_weak_model_is_measured_against_the_half_width():
         ("warm_up", builder(prices(90)), {}, "more bars"),
         ("warm_up", builder(prices(112, edge=9.0)), {}, "Warm-up took"),
         ("side", builder(prices(), strategy=EveryThird), {"sides": "short"}, "does not allow that side"),
-        ("not_armed", builder(prices()), {"rule": btc.LossRate(0.3)}, "paper trades"),
+        ("not_armed", builder(prices()), {"rule": btc.LossRate(0.3)}, "past signals"),
     ],
 )
 def test_the_cause_is_named(cause, make, settings, words):

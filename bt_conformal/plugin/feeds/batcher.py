@@ -54,5 +54,5 @@ class Batcher:
 
 def _late(readers: list[BarReader]) -> list[BarReader]:
     for reader in readers:
-        reader.closed = reader.closed or "late"
+        reader.veto = reader.veto or "late"
     return readers

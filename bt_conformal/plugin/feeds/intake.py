@@ -9,9 +9,9 @@ from bt_conformal.engine.engine import Engine
 from bt_conformal.features.bars import TIME
 from bt_conformal.live.journal import Journal
 from bt_conformal.plugin.feeds.bar_size import BarSizeCheck, declared_length
+from bt_conformal.plugin.feeds.continuity import Overlap, StoredBar
 from bt_conformal.plugin.feeds.forming import FormingBars
 from bt_conformal.plugin.feeds.freshness import Freshness
-from bt_conformal.plugin.feeds.overlap import Overlap, StoredBar
 from bt_conformal.plugin.feeds.timeline import NewBar, Timeline
 from bt_conformal.plugin.internals.feeds import begins_with_history, chain_members, is_chained_history, origin
 
@@ -78,26 +78,24 @@ class Intake:
             accepted = self.timeline.accept(bar, is_history)
             self.refusal = "" if accepted else "repeated_bar"
             for each in accepted:
-                closed = self._closed(each, is_history) or reason
-                as_it_was = closed == each.closed and not self._skipped
-                new.append(
-                    each if as_it_was else NewBar(each.values, each.after_gap or self._skipped, closed)
-                )
+                veto = self._veto(each, is_history) or reason
+                as_it_was = veto == each.veto and not self._skipped
+                new.append(each if as_it_was else NewBar(each.values, each.after_gap or self._skipped, veto))
                 self._skipped = False
         return new
 
-    def _closed(self, bar: NewBar, is_history: bool) -> str:
+    def _veto(self, bar: NewBar, is_history: bool) -> str:
         if is_history or self._kind.warming:
             return "backfill"
         if self._freshness and self._freshness.is_stale(bar.values[TIME], self.timeline.usual_wait()):
             return "stale_bar"
-        return bar.closed
+        return bar.veto
 
-    def _amend(self, bar: list[float], closed: str) -> None:
+    def _amend(self, bar: list[float], veto: str) -> None:
         # A bar that the timeline ignored never reached the engine.
         if not self.timeline.revise(bar):
             return
-        closed = self._closed(NewBar(bar, closed=closed), self._is_history)
-        self._engine.amend(self._index, np.array(bar), closed)
+        veto = self._veto(NewBar(bar, veto=veto), self._is_history)
+        self._engine.amend(self._index, np.array(bar), veto)
         if self._journal is not None:
-            self._journal.amend_bar(self._index, bar, closed)
+            self._journal.amend_bar(self._index, bar, veto)

@@ -25,7 +25,7 @@ class BarReader:
 
     Attributes
     ----------
-    values, after_gap, closed
+    values, after_gap, veto
         The bar last taken, whether bars are missing before it, and any reason to pass nothing on it.
     waiting
         Bars that are finished and not yet taken. One delivery can finish two.
@@ -40,7 +40,7 @@ class BarReader:
         self._indicators = list(indicators.values())
         self._clock, self._seen = data.lines[0], 0
         self.values: list[float] = []
-        self.after_gap, self.closed = False, ""
+        self.after_gap, self.veto = False, ""
         self.waiting: deque[NewBar] = deque()
 
     @property
@@ -81,7 +81,7 @@ class BarReader:
     def _load(self) -> bool:
         if not self.waiting:
             return False
-        self.values, self.after_gap, self.closed = self.waiting.popleft()
+        self.values, self.after_gap, self.veto = self.waiting.popleft()
         self._engine.load(self.index, np.array(self.values, ndmin=2))
         return True
 
@@ -134,5 +134,5 @@ class PreloadedReader(BarReader):
         state = self._states[self._seen - 1]
         self._repeated = state is None
         if state is not None:
-            self.values, (self.after_gap, self.closed) = self._bars[self._seen - 1].tolist(), state
+            self.values, (self.after_gap, self.veto) = self._bars[self._seen - 1].tolist(), state
         return not self._repeated

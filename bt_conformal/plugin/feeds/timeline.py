@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from bt_conformal.features.bars import CLOSE, TIME
 from bt_conformal.live.gaps import TIMES_KEPT, spans_gap
-from bt_conformal.plugin.feeds.overlap import Overlap
+from bt_conformal.plugin.feeds.continuity import Overlap
 from bt_conformal.prices.clock import day_number_now, from_day_number
 
 logger = logging.getLogger("bt_conformal")
@@ -21,7 +21,7 @@ _ZONES = 1.0  # Days by which a stamp may lead UTC without being wrong.
 class NewBar(NamedTuple):
     values: list[float]
     after_gap: bool = False
-    closed: str = ""  # A reason to pass nothing on it.
+    veto: str = ""  # A reason to pass nothing on it.
 
 
 class Timeline:
@@ -107,11 +107,11 @@ class Timeline:
         # Bars from before all that is known cannot be told from history that is sent again.
         return first < second and (first >= self.times[0] or self._is_present(first))
 
-    def _take(self, bar: list[float], after_gap: bool, closed: str = "") -> NewBar:
+    def _take(self, bar: list[float], after_gap: bool, veto: str = "") -> NewBar:
         self.doubted, self._in_a_row, self.overlap = max(self.doubted - 1, 0), 0, None
         self.taken += 1
         self._append(bar[TIME], bar[CLOSE])
-        return NewBar(bar, after_gap, closed)
+        return NewBar(bar, after_gap, veto)
 
     def _append(self, time: float, close: float) -> None:
         times = self.times

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from functools import partial
 
+from bt_conformal.plugin.driver import Driver, Entry
 from bt_conformal.plugin.orders.trade import Trade
-from bt_conformal.plugin.session import Entry, Session
 
 
 class TradeJudge:
@@ -16,9 +16,9 @@ class TradeJudge:
         False for a ``ConformalStrategy`` with no gate attached, whose own extra orders go through.
     """
 
-    def __init__(self, session: Session, refuses: bool) -> None:
-        self.session, self._refuses = session, refuses
-        self._mode = session.engine.mode
+    def __init__(self, driver: Driver, refuses: bool) -> None:
+        self.driver, self._refuses = driver, refuses
+        self._mode = driver.engine.mode
         self.changes: dict[Trade, None] = {}
 
     @property
@@ -26,12 +26,12 @@ class TradeJudge:
         return self._mode != "paper"
 
     def must_wait(self) -> bool:
-        return self.session.may_be_hedged
+        return self.driver.may_be_hedged
 
     def judge(self, trades: Sequence[Trade], refusal: str) -> None:
-        gated = [trade for trade in trades if refusal or self.session.gates(trade.data)]
+        gated = [trade for trade in trades if refusal or self.driver.gates(trade.data)]
         entries = [Entry(trade.data, trade.sign, trade.size, trade.price) for trade in gated]
-        ask = partial(self.session.refused, reason=refusal) if refusal else self.session.judge
+        ask = partial(self.driver.refused, reason=refusal) if refusal else self.driver.judge
         for trade, verdict in zip(gated, ask(entries) if gated else (), strict=True):
             trade.verdict, trade.reason = verdict, verdict.reason
             if refusal or (self._mode != "observe" and (self._refuses or verdict.weight)):
@@ -50,7 +50,7 @@ class TradeJudge:
             if trade.id is None or trade.is_open:
                 continue
             if trade.has_begun:
-                self.session.close_trade(trade.id, trade.outcome)
+                self.driver.close_trade(trade.id, trade.outcome)
             else:
-                self.session.drop_trade(trade.id)
+                self.driver.drop_trade(trade.id)
         return changes

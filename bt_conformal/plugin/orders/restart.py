@@ -32,14 +32,14 @@ class Restart:
     """
 
     def __init__(self, strategy: Any, judge: TradeJudge, journal: Journal, desk: OrderDesk) -> None:
-        self._owner, self._judge, self._session, self._journal = strategy, judge, judge.session, journal
+        self._owner, self._judge, self._driver, self._journal = strategy, judge, judge.driver, journal
         self._router, self._holdings = desk.router, desk.holdings
         self._live: FollowedAccount | None = None
         desk.holdings.journalled.add(id(strategy))
         if desk.holdings.live and isinstance(desk.account, FollowedAccount):
             self._live = desk.account
             self._live.journals.append(self._write_down)
-        self._names = [feed.name for feed in self._session.engine.feeds]
+        self._names = [feed.name for feed in self._driver.engine.feeds]
         kept = journal.kept("positions")
         self._kept: dict[str, Record] = kept or {}
         last_times = (bars[-1][0] if bars else -inf for bars in journal.stored_bars)
@@ -60,7 +60,7 @@ class Restart:
 
     def keep(self) -> None:
         """Note the positions for the next commit, with any order that is about to go to the broker."""
-        if self._session.warming:  # History's trades are not to be managed live.
+        if self._driver.warming:  # History's trades are not to be managed live.
             return
         kept = {name: self._kept[name] for name in self.waiting if name in self._kept}
         for name, data in zip(self._names, self._owner.datas, strict=True):
@@ -73,17 +73,17 @@ class Restart:
 
     def record_trades(self, trades: Any) -> None:
         own = (each for each in trades if each.owner is self._owner and each.has_begun and (each.id or 0) > 0)
-        names, index_of = self._names, self._session.index_of
+        names, index_of = self._names, self._driver.index_of
         self._journal.record_trades(journal_row(each, names[index_of(each.data)]) for each in own)
 
     def resume(self, gate_has_looked: bool) -> None:
         """Once any feed has a new bar, restore each that has caught up: by its time, or the gate's word."""
-        latest, session = max(self._last_times.values()), self._session
+        latest, driver = max(self._last_times.values()), self._driver
         moved_on = any(len(data) and data.datetime[0] > latest for data in self._owner.datas)
         for name, data in list(self.waiting.items()):
             if len(data) and (
                 (moved_on and data.datetime[0] >= self._last_times[name])
-                or (gate_has_looked and session.saw_new_bars and not session.feeds.refusal(data))
+                or (gate_has_looked and driver.saw_new_bars and not driver.feeds.refusal(data))
             ):
                 position, record = self._router.position_of(data), self._kept.get(name)
                 theirs = record is not None and record.get("theirs")
@@ -260,7 +260,7 @@ class Restart:
                     self._live.fill_unseen(routed, order["real"], order["filled_at"])
         self._holdings.announce(position, view)
         for lost in records.verdict_ids(record["orders"]) - records.verdict_ids(orders):
-            self._session.drop_trade(lost)
+            self._driver.drop_trade(lost)
         router.started = True
         router.resend(position)
 

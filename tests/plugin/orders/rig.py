@@ -6,15 +6,15 @@ import backtrader as bt
 
 import bt_conformal as btc
 from bt_conformal.engine.decision import Verdict
+from bt_conformal.plugin.driver import Driver
 from bt_conformal.plugin.gate_analyzer import GateAnalyzer
-from bt_conformal.plugin.session import Session
 
 
 def attach_scripted(cerebro, weights, **settings):
     """Attach a gate that gives trades these weights in turn. Returns what it is told: id to outcome."""
     ids, weights, told = count(1), cycle(weights), {}
 
-    class Scripted(Session):
+    class Scripted(Driver):
         def judge(self, entries):
             if self.journal:
                 self.catch_up_if_due()
@@ -36,7 +36,7 @@ def attach_scripted(cerebro, weights, **settings):
             told[trade] = "dropped"
 
     class Analyzer(GateAnalyzer):
-        def make_session(self):
+        def make_driver(self):
             return Scripted(self.strategy, self.gate, self.model_trades)
 
     btc.attach(cerebro, btc.Gate(**settings))

@@ -22,7 +22,7 @@ def strength_of(interval: Interval) -> float:
 
 
 def strongest(ascending: Floats, shares: Floats) -> Floats:
-    """The strength that each share of the paper trades reaches."""
+    """The strength that each share of the signals reaches."""
     return ascending[len(ascending) - np.ceil(shares * len(ascending)).astype(int)]
 
 
@@ -47,7 +47,7 @@ class Thinning(Stateful):
         return True
 
 
-class PaperTrades(Stateful):
+class TrackRecord(Stateful):
     """The strength and loss of the latest ``size`` outcomes, traded or not, in no particular order."""
 
     STATE = ("_rows", "added")

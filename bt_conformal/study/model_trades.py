@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bt_conformal.study.ledger import Ledger
 from bt_conformal.study.runs import Run
+from bt_conformal.study.trade_gains import TradeGains
 
 
-class _Feed(NamedTuple):
+class _FeedActions(NamedTuple):
     """One feed's own bars, and the run's actions on it."""
 
     bars: np.ndarray  # Their places among the run's.
@@ -46,7 +46,7 @@ class ModelTrades:
                 half_costs = np.nan_to_num(costs.expected(np.abs(fills)) * np.abs(fills) / 2)
             places = np.flatnonzero(actions["feed"] == name)
             about = places, bars.searchsorted(decided[places]), float(own["size"].median()), multiplier
-            self._feeds.append(_Feed(bars, closes[bars], fills, half_costs, *about))
+            self._feeds.append(_FeedActions(bars, closes[bars], fills, half_costs, *about))
 
     def exposures(self, compounds: bool) -> np.ndarray:
         """Each action's value over equity. Fixed sizes are set against the first equity."""
@@ -56,7 +56,7 @@ class ModelTrades:
             shares[feed.actions] = feed.multiplier * (self._share if compounds else feed.size * closes / cash)
         return shares
 
-    def ledger(self, weights: np.ndarray, compounds: bool) -> tuple[Ledger, np.ndarray]:
+    def gains(self, weights: np.ndarray, compounds: bool) -> tuple[TradeGains, np.ndarray]:
         """The trades of the actions that have a weight, and each trade's weight."""
         cash = self._run.bars["equity"].iloc[0]
         decided, sizes, firsts, lengths, gains = [], [], [], [], []
@@ -80,11 +80,11 @@ class ModelTrades:
             gains.append(gain * np.repeat(size * feed.multiplier, length))
         edges = np.append(0, np.cumsum(lengths, dtype=int)).tolist()
         equity, joined = [cash] * len(sizes), np.concatenate([[], *gains])
-        return Ledger(cash, len(self._run.bars), decided, sizes, equity, edges, joined), weights[firsts]
+        return TradeGains(cash, len(self._run.bars), decided, sizes, equity, edges, joined), weights[firsts]
 
 
 def _gains(
-    feed: _Feed, starts: np.ndarray, exits: np.ndarray, signs: np.ndarray
+    feed: _FeedActions, starts: np.ndarray, exits: np.ndarray, signs: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """How many bars each trade spans, and what one unit made on each. Orders fill a bar later."""
     closed = exits + 1 < len(feed.bars)

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from bt_conformal.engine.decision import Arrival, Decision, Proposal, Verdict
 from bt_conformal.engine.engine import Engine
+from bt_conformal.engine.feed_roles import FeedSpec, select_feeds
 from bt_conformal.engine.gate import Gate
 from bt_conformal.engine.policy import weighs_size
-from bt_conformal.engine.selection import FeedSpec, select_feeds
 from bt_conformal.engine.start import start_engine
 from bt_conformal.errors import SettingError
 from bt_conformal.live.journal import Journal
@@ -64,7 +64,7 @@ class Entry(NamedTuple):
     price: float
 
 
-class Session:
+class Driver:
     """Feeds the engine from a running Cerebro, and answers for it."""
 
     def __init__(self, strategy: Any, gate: Gate, model_trades: bool, **engine_options: Any) -> None:
@@ -256,13 +256,13 @@ class Session:
         journal, fault = self.journal, self.journal.fault if self.journal else ""
         latest, arrivals = self._arrivals, []
         for reader in readers:
-            index, closed = reader.index, reader.closed or fault
+            index, veto = reader.index, reader.veto or fault
             arrival = latest[index]
             # Trades need costs only at their entries.
             costs = self._costs(index) if self._forecasts_bars else arrival.costs
             exposure = self._exposure(reader) if self._weighs_size else 1.0
-            if arrival != (index, costs, closed, reader.after_gap, exposure):
-                arrival = latest[index] = Arrival(index, costs, closed, reader.after_gap, exposure)
+            if arrival != (index, costs, veto, reader.after_gap, exposure):
+                arrival = latest[index] = Arrival(index, costs, veto, reader.after_gap, exposure)
             arrivals.append(arrival)
         if self._may_wait and len(self._backlog) < _LONGEST_BACKLOG:
             self._backlog.append(arrivals)

@@ -9,7 +9,7 @@ from bt_conformal.plugin.orders.trade import share_of
 from bt_conformal.study.runs import Run
 
 
-class Ledger(NamedTuple):
+class TradeGains(NamedTuple):
     """Some trades, at full weight.
 
     Attributes
@@ -38,7 +38,7 @@ class Ledger(NamedTuple):
     unit_gains: np.ndarray | None = None
 
 
-def ledger_of(run: Run) -> Ledger:
+def gains_of(run: Run) -> TradeGains:
     """The trades of a recorded run, in the order of its table."""
     assert run.details is not None
     trades, times, equity = run.trades, run.bars.index, run.bars["equity"].to_numpy()
@@ -64,19 +64,19 @@ def ledger_of(run: Run) -> Ledger:
     bar = np.minimum(np.arange(edges[-1]) + (decided + 1 - edges[:-1])[row], len(times) - 1)
     feeds, signs = pd.Index(run.feeds).get_indexer(trades["feed"]), np.where(trades["side"] == "long", 1, -1)
     about = decided.tolist(), trades["size"].tolist(), equity[decided].tolist(), edges.tolist()
-    return Ledger(equity[0], len(times), *about, gains, held, moves[bar, feeds[row]] * signs[row])
+    return TradeGains(equity[0], len(times), *about, gains, held, moves[bar, feeds[row]] * signs[row])
 
 
-class Account:
-    """Takes a ledger's trades in the order decided, each at any weight, and knows its equity so far.
+class RebuiltAccount:
+    """Takes trades in the order decided, each at any weight, and knows its equity so far.
 
     With ``compounds`` a trade's size follows this account's equity, as it followed the recorded one's.
     """
 
-    def __init__(self, ledger: Ledger, compounds: bool) -> None:
-        self._ledger, self._compounds = ledger, compounds
-        self._gains = np.zeros(ledger.bars + 1)
-        self._equity, self._summed = ledger.cash, 0
+    def __init__(self, trades: TradeGains, compounds: bool) -> None:
+        self._trades, self._compounds = trades, compounds
+        self._gains = np.zeros(trades.bars + 1)
+        self._equity, self._summed = trades.cash, 0
 
     def equity_at(self, bar: int) -> float:
         """The value at a bar's close, or at a later one that was asked for already."""
@@ -86,34 +86,34 @@ class Account:
         return self._equity
 
     def take(self, trade: int, weight: float, follows_equity: bool = True) -> None:
-        ledger = self._ledger
-        decided, start, end = ledger.decided[trade], ledger.edges[trade], ledger.edges[trade + 1]
-        gains = ledger.gains[start:end] if weight == 1 else _part(ledger, trade, weight)
-        if self._compounds and follows_equity and ledger.equity[trade] > 0:
-            gains = gains * (max(self.equity_at(decided), 0) / ledger.equity[trade])
+        trades = self._trades
+        decided, start, end = trades.decided[trade], trades.edges[trade], trades.edges[trade + 1]
+        gains = trades.gains[start:end] if weight == 1 else _part(trades, trade, weight)
+        if self._compounds and follows_equity and trades.equity[trade] > 0:
+            gains = gains * (max(self.equity_at(decided), 0) / trades.equity[trade])
         self._gains[decided + 1 : decided + 1 + end - start] += gains
 
     def curve(self) -> np.ndarray:
-        return self._ledger.cash + self._gains[:-1].cumsum()
+        return self._trades.cash + self._gains[:-1].cumsum()
 
 
-def equity_curve(ledger: Ledger, weights: np.ndarray | pd.Series, compounds: bool) -> np.ndarray:
+def equity_curve(trades: TradeGains, weights: np.ndarray | pd.Series, compounds: bool) -> np.ndarray:
     """The value on each bar of the account that takes the trades at these weights."""
-    account, given = Account(ledger, compounds), weights.tolist()
-    for trade in np.argsort(ledger.decided, kind="stable").tolist():
+    account, given = RebuiltAccount(trades, compounds), weights.tolist()
+    for trade in np.argsort(trades.decided, kind="stable").tolist():
         if given[trade]:
             account.take(trade, given[trade])
     return account.curve()
 
 
-def _part(ledger: Ledger, trade: int, weight: float) -> np.ndarray:
+def _part(trades: TradeGains, trade: int, weight: float) -> np.ndarray:
     """The gains of part of a trade. Whole sizes stay whole, so each add and partial exit rounds apart."""
-    size, bars = ledger.size[trade], slice(ledger.edges[trade], ledger.edges[trade + 1])
-    first_share, gains = share_of(size, weight, size % 1 == 0) / size, ledger.gains[bars]
-    if ledger.held is None or ledger.unit_gains is None or set(ledger.held[bars].tolist()) <= {0, size}:
+    size, bars = trades.size[trade], slice(trades.edges[trade], trades.edges[trade + 1])
+    first_share, gains = share_of(size, weight, size % 1 == 0) / size, trades.gains[bars]
+    if trades.held is None or trades.unit_gains is None or set(trades.held[bars].tolist()) <= {0, size}:
         return first_share * gains
-    held = np.append(0, ledger.held[bars])
+    held = np.append(0, trades.held[bars])
     ours = np.array([share_of(each, weight, size % 1 == 0) for each in held.tolist()])
     filled = np.diff(held)
     of_fills = np.divide(np.diff(ours), filled, out=np.full(len(filled), first_share), where=filled != 0)
-    return of_fills * (gains - held[:-1] * ledger.unit_gains[bars]) + ours[:-1] * ledger.unit_gains[bars]
+    return of_fills * (gains - held[:-1] * trades.unit_gains[bars]) + ours[:-1] * trades.unit_gains[bars]
