@@ -8,6 +8,7 @@ from bt_conformal.plugin.internals.feeds import is_real
 from bt_conformal.plugin.internals.hooks import Hooks
 from bt_conformal.plugin.orders.followed import FollowedAccount
 from bt_conformal.plugin.orders.holdings import Holdings
+from bt_conformal.plugin.orders.live_holdings import LiveHoldings
 from bt_conformal.plugin.orders.router import Router
 from bt_conformal.plugin.orders.simulated import SimulatedAccount
 from bt_conformal.plugin.orders.view import View
@@ -20,14 +21,17 @@ class OrderDesk:
         self._hooks = hooks = Hooks(broker)
         self.router = router = Router(broker)
         self.account: SimulatedAccount | FollowedAccount
+        self.live: LiveHoldings | None = None
         if brokers.is_simulated(broker):
             self.account = SimulatedAccount(broker, router, hooks)
         else:
             self.account = FollowedAccount(broker, router)
-            if not is_real(broker):
+            if is_real(broker):
+                self.live = LiveHoldings(broker, router, self.account)
+            else:
                 brokers.skip_history(hooks)
         router.account = self.account
-        self.holdings = Holdings(broker, router, self.account)
+        self.holdings = self.live or Holdings(broker, router)
         self.view = View(broker, router, self.holdings.getposition)
         for name in ("buy", "sell", "submit", "cancel"):
             hooks.wrap(name, self._through_view(getattr(self.view, name)))

@@ -9,7 +9,6 @@ from bt_conformal.plugin.internals import stores
 from bt_conformal.plugin.orders import records
 from bt_conformal.plugin.orders.desk import OrderDesk
 from bt_conformal.plugin.orders.downtime import explanations, likeliest
-from bt_conformal.plugin.orders.followed import FollowedAccount
 from bt_conformal.plugin.orders.judge import TradeJudge
 from bt_conformal.plugin.orders.position import NetPosition, RoutedOrder
 from bt_conformal.plugin.orders.records import Record
@@ -34,10 +33,10 @@ class Restart:
     def __init__(self, strategy: Any, judge: TradeJudge, journal: Journal, desk: OrderDesk) -> None:
         self._owner, self._judge, self._driver, self._journal = strategy, judge, judge.driver, journal
         self._router, self._holdings = desk.router, desk.holdings
-        self._live: FollowedAccount | None = None
+        self._live = desk.live.account if desk.live else None
+        self._others = desk.live.others if desk.live else {}
         desk.holdings.journalled.add(id(strategy))
-        if desk.holdings.live and isinstance(desk.account, FollowedAccount):
-            self._live = desk.account
+        if self._live is not None:
             self._live.journals.append(self._write_down)
         self._names = [feed.name for feed in self._driver.engine.feeds]
         kept = journal.kept("positions")
@@ -114,7 +113,7 @@ class Restart:
             "orders": sorted(orders, key=lambda order: order["ref"]),
             "sending": [real.left for real in real_orders if real.routed is None],
             "unheard": records.unheard_fills(self._router, position, self._owner),
-            "others": self._holdings.others.get(position),
+            "others": self._others.get(position),
         }
 
     def _restore(self, name: str, position: NetPosition, record: Record | None) -> bool:
