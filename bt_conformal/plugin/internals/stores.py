@@ -1,11 +1,13 @@
-"""What a restart needs from a live store beyond backtrader's interface.
+"""What following orders and restarting need from a live store beyond backtrader's interface.
 
 bt-ccxt-store and backtrader-binance start every position at zero, but can be asked for the wallet. Each store
 finds a resting order by a field of its own.
 """
 
 import logging
-from typing import Any
+from collections.abc import Container
+from copy import copy
+from typing import Any, NamedTuple
 
 import backtrader as bt
 
@@ -13,7 +15,14 @@ from bt_conformal.plugin.internals.brokers import instrument
 from bt_conformal.plugin.internals.feeds import is_real
 
 logger = logging.getLogger("bt_conformal")
+FEE_IN_KIND = 0.005  # The most that an exchange may take out of the coins bought, as its fee.
 _ORDER_IDS = {"ccxt_order": ("id",), "binance_order": ("orderId", "symbol")}
+
+
+class Progress(NamedTuple):
+    units: float  # Filled so far, without a sign.
+    price: float
+    complete: bool
 
 
 def forgets_positions(broker: Any) -> bool:
@@ -76,24 +85,34 @@ def follow_again(
     return order
 
 
-def finish_cancel(broker: Any, order: Any, inherited: bool) -> None:
-    """Make up for what a store leaves unsaid about an order that it was asked to cancel."""
-    if not hasattr(order, "ccxt_order"):
-        # One that ended while no run was connected would never be confirmed, and an exit may wait for that.
-        if inherited and order.alive():
-            order.cancel()
-            broker.notify(order)
-    elif order.status == order.Canceled:  # bt-ccxt-store has not booked the fills since it last looked.
-        others, broker.open_orders = broker.open_orders, [order]
-        try:
-            broker.next()
-        except Exception as error:
-            logger.warning("A cancelled order could not be checked for last fills: %s", error)
-        finally:
-            broker.open_orders = others
+def is_polled(handle: Container[str]) -> bool:
+    """Whether the store asks the exchange about an order, and so finds fills from before this run too."""
+    return "ccxt_order" in handle
 
 
-def stop_following(broker: Any, order: Any) -> None:
-    """Keep bt-ccxt-store, which polls, from booking a fill that the position already has."""
-    if hasattr(order, "ccxt_order") and order in broker.open_orders:
-        broker.open_orders.remove(order)
+def look_up(broker: Any, data: Any, handle: dict[str, Any]) -> Progress | None:
+    """How far the exchange says that a polled order has filled, or ``None`` if it does not answer."""
+    try:
+        answer = broker.store.fetch_order(handle["ccxt_order"]["id"], data.p.dataname)
+    except Exception as error:
+        logger.warning("An order could not be checked for fills: %s", error)
+        return None
+    complete = answer["status"] == "closed"
+    units = answer.get("filled") or (answer["amount"] if complete else 0.0)
+    return Progress(units, answer.get("average") or answer["price"] or data.close[0], complete)
+
+
+def note_last_fills(broker: Any, order: Any) -> None:
+    """bt-ccxt-store misses the fills just before a cancel, and all of them if the exchange lists none."""
+    fields = vars(order)
+    if is_polled(fields) and order.status == order.Canceled and "last_progress" not in fields:
+        order.last_progress = look_up(broker, order.data, fields)
+
+
+def as_cancelled(order: Any) -> Any:
+    """A report that an order was cancelled, with no new fill. The store goes on following the order."""
+    report = copy(order)
+    report.executed = copy(order.executed)
+    report.executed.p1 = report.executed.p2
+    report.cancel()
+    return report

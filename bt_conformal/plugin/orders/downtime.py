@@ -1,6 +1,9 @@
 """Which of the orders that a run left at the broker filled while it was down."""
 
-from bt_conformal.plugin.orders.records import Record
+from math import copysign
+
+from bt_conformal.plugin.internals.stores import Progress
+from bt_conformal.plugin.orders.records import Record, booked
 
 
 def explanations(out: list[Record], change: float, slack: float) -> list[list[Record]]:
@@ -18,8 +21,23 @@ def explanations(out: list[Record], change: float, slack: float) -> list[list[Re
     return []
 
 
-def likeliest(ways: list[list[Record]], cancelled: list[Record], price: float) -> list[Record]:
-    """An order that could still be cancelled did not fill. Of the others, the nearest to the price did."""
+def explanations_given(
+    out: list[Record], change: float, slack: float, found: dict[int, Progress]
+) -> list[list[Record]]:
+    """The same, where the exchange has said how far some of the orders got. ``found`` is by their refs.
+
+    A part of an order is in no set: the store reports it when that order ends.
+    """
+    known = [order for order in out if order["ref"] in found]
+    change -= sum(copysign(found[each["ref"]].units - booked(each).units, each["real"]) for each in known)
+    complete = [order for order in known if found[order["ref"]].complete]
+    return [
+        complete + way for way in explanations([each for each in out if each not in known], change, slack)
+    ]
+
+
+def likeliest(ways: list[list[Record]], price: float) -> list[Record]:
+    """Of orders that explain the same fill, the nearest to the price most likely made it."""
     if len(ways) == 1:
         return ways[0]
-    return min(ways, key=lambda way: (way[-1] in cancelled, abs(way[-1]["created"]["price"] - price)))
+    return min(ways, key=lambda way: abs(way[-1]["created"]["price"] - price))

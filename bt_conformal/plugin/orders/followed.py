@@ -11,6 +11,7 @@ import backtrader as bt
 from bt_conformal.plugin.costs import commission_scheme
 from bt_conformal.plugin.internals import brokers, stores
 from bt_conformal.plugin.internals.feeds import is_real
+from bt_conformal.plugin.orders.inherited import InheritedOrders
 from bt_conformal.plugin.orders.position import NetPosition, RoutedOrder
 from bt_conformal.plugin.orders.reports import Filled, RealOrder, filled_so_far
 from bt_conformal.plugin.orders.router import Router
@@ -31,9 +32,10 @@ class FollowedAccount:
         self._is_backtest = not is_real(broker)
         self.real_orders: dict[int, RealOrder] = {}
         self.busy = False  # While the broker's own code runs, its calls to itself are not the strategy's.
-        self.inherited: set[int] = set()  # The refs of those that an earlier run sent.
+        self.inherited = InheritedOrders()
         self.sending: RealOrder | None = None
         self.journals: list[Callable[[], None]] = []  # Each writes down the orders that are out.
+        self.filled_lately: set[NetPosition] = set()  # Since the broker's figure last agreed.
         self._to_correct: dict[NetPosition, None] = {}
         self._paper.ends_later = self._ends_later
         if not self._is_backtest:
@@ -49,8 +51,15 @@ class FollowedAccount:
         self._call(self._broker.next)
         reports = list(iter(self._broker.get_notification, None))
         for report in reports:
+            stores.note_last_fills(self._broker, report)
             if report.ref in self.real_orders:
                 self._follow(self.real_orders[report.ref], report)
+            elif late := self.inherited.late_fill(report):
+                self._book(*late, last=False)
+        for real in self.inherited.give_up_overdue(self.real_orders) if self.inherited.cancelling else ():
+            reports.append(stores.as_cancelled(real.order))
+            self._follow(real, reports[-1])
+            real.routed = None
         if router.orders:
             paper.match(self._fill_on_paper, self._is_due)
         return reports
@@ -83,7 +92,8 @@ class FollowedAccount:
         if not order.alive():  # bt-ccxt-store raises if it is asked twice.
             return None
         answer = self._call(self._cancel, order)
-        self._call(stores.finish_cancel, self._broker, order, order.ref in self.inherited)
+        self.inherited.note_cancel(order.ref, len(order.data))
+        stores.note_last_fills(self._broker, order)
         return answer
 
     def withdraw(self, routed: RoutedOrder) -> None:
@@ -265,6 +275,7 @@ class FollowedAccount:
         if routed is not None and routed.order.alive():
             self._fill_view(real, routed, units, price, fees, last)
         real.filled = total
+        self.filled_lately.add(position)
         if last:
             position.rounding += abs(real.left)
         if units > 0:

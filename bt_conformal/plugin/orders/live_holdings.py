@@ -8,11 +8,11 @@ from bt_conformal.plugin.internals import brokers, stores
 from bt_conformal.plugin.orders.followed import FollowedAccount
 from bt_conformal.plugin.orders.holdings import Holdings
 from bt_conformal.plugin.orders.position import NetPosition
+from bt_conformal.plugin.orders.reports import PATIENCE
 from bt_conformal.plugin.orders.router import Router
 from bt_conformal.plugin.orders.trade import DUST
 
 logger = logging.getLogger("bt_conformal")
-_PATIENCE = 10.0  # Seconds by which a broker's position may run ahead of its report on an order.
 
 
 class LiveHoldings(Holdings):
@@ -26,23 +26,33 @@ class LiveHoldings(Holdings):
         self.others: dict[NetPosition, float | None] = {}  # What the broker reports beyond our own units.
         self._by_symbol: dict[str, NetPosition] = {}
         self._seen: dict[NetPosition, tuple[float, float]] = {}  # The broker's size and ours, last agreed.
-        self._doubted: dict[NetPosition, float] = {}
+        self._doubted: dict[NetPosition, tuple[float, float]] = {}  # A change, and when it was first seen.
 
     def check(self) -> None:
+        """Follow what a position has changed by, beyond the fills of this run's orders."""
+        filled = self.account.filled_lately
         for position, (reported, booked) in self._seen.items():
-            held = self.broker.getposition(position.data)
-            if position.real.size != booked:
-                self._agree(position)
-            elif abs(held.size - reported) <= DUST:
+            held, ours = self.broker.getposition(position.data), position.real.size
+            moved, had_fills = held.size - reported, position in filled
+            if not had_fills and abs(moved) <= DUST:
                 self._doubted.pop(position, None)
-            elif abs(held.size - booked) <= DUST:
+            elif abs(booked + moved - ours) <= DUST or abs(held.size - ours) <= DUST:
                 self._agree(position)
-            else:
-                since = self._doubted.setdefault(position, monotonic())
-                if not self.account.is_working(position) or monotonic() - since > _PATIENCE:
-                    size = booked + held.size - reported
-                    logger.warning("A position went from %g to %g with no order of this run.", booked, size)
-                    self.adopt(position, size, held.price)
+            elif had_fills and (abs(moved) <= DUST or stores.forgets_positions(self.broker)):
+                self._agree(position)  # The broker lags, or only adds up our own orders, in its own way.
+            elif self._stays_unexplained(position, booked + moved - ours, had_fills):
+                size = booked + moved
+                logger.warning("A position went from %g to %g with no order of this run.", ours, size)
+                self.adopt(position, size, held.price)
+
+    def _stays_unexplained(self, position: NetPosition, change: float, after_fill: bool) -> bool:
+        """A broker's position and its report on an order may come in either order."""
+        if not (after_fill or self.account.is_working(position) or self.account.inherited.may_fill(position)):
+            return True
+        doubt = self._doubted.get(position)
+        if doubt is None or abs(doubt[0] - change) > DUST:
+            doubt = self._doubted[position] = change, monotonic()
+        return monotonic() - doubt[1] > PATIENCE
 
     def _position_at_start(self, name: str, data: Any) -> NetPosition | None:
         """Feeds of one symbol share a position."""
@@ -62,19 +72,25 @@ class LiveHoldings(Holdings):
         self._agree(position)
 
     def _agree(self, position: NetPosition) -> None:
+        _, before = self._seen.get(position, (0.0, 0.0))
         self._seen[position] = self.broker.getposition(position.data).size, position.real.size
         self._doubted.pop(position, None)
+        self.account.filled_lately.discard(position)
         # Only a journal has a use for a wallet, which may or may not show an order that is on its way.
         if self.journalled and not self.account.is_working(position, at_market=True):
-            self._read_wallet(position)
+            self._read_wallet(position, stores.FEE_IN_KIND * max(abs(before), abs(position.real.size)))
 
-    def _read_wallet(self, position: NetPosition) -> None:
+    def _read_wallet(self, position: NetPosition, fee: float) -> None:
         try:
             reported = stores.reported_size(self.broker, position.data)
         except Exception as error:
             logger.warning("The wallet could not be read (%s); its last reading stands.", error)
-        else:
-            self.others[position] = None if reported is None else reported - position.real.size
+            return
+        others, last = None if reported is None else reported - position.real.size, self.others.get(position)
+        # More than a fee may be the fill of a resting order, which would pass for the user's own coins.
+        jumped = others is not None and last is not None and abs(others - last) > fee + DUST
+        if not (jumped and self.account.is_working(position)):
+            self.others[position] = others
 
     def _snapshot(self, data: Any, clone: bool = True) -> Any:
         if not self._router.started:

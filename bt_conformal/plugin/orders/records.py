@@ -1,5 +1,6 @@
 """A position, its trade and its orders as plain values, for the journal, and back."""
 
+from math import copysign
 from typing import Any
 
 import backtrader as bt
@@ -7,7 +8,7 @@ import backtrader as bt
 from bt_conformal.engine.decision import Verdict
 from bt_conformal.plugin.internals import brokers, stores
 from bt_conformal.plugin.orders.position import NetPosition, RoutedOrder
-from bt_conformal.plugin.orders.reports import RealOrder
+from bt_conformal.plugin.orders.reports import Filled, RealOrder
 from bt_conformal.plugin.orders.router import Router
 from bt_conformal.plugin.orders.trade import Trade
 
@@ -66,10 +67,22 @@ def order_record(routed: RoutedOrder, real: RealOrder | None) -> Record:
         return record
     return record | {
         "real": real.left,
+        "booked": list(real.filled),
         # None until the broker has answered, and empty if it is not one whose orders can be found again.
         "handle": None if real.order is None else stores.order_handle(real.order),
         "ending": "cancelled" if routed.cancelling else "replaced" if real.replacing else "",
     }
+
+
+def booked(order: Record) -> Filled:
+    """What the account had of an order's fills. An earlier journal does not say."""
+    return Filled(*order.get("booked", ()))
+
+
+def real_order(order: Record, position: NetPosition, routed: RoutedOrder | None, copy: Any) -> RealOrder:
+    """An order as this run follows it. A store that polls will report its earlier fills again."""
+    before = booked(order) if stores.is_polled(order["handle"]) else Filled()
+    return RealOrder(position, routed, order["real"] + copysign(before.units, order["real"]), copy, before)
 
 
 def unheard_fills(router: Router, position: NetPosition, owner: Any) -> list[list[float]]:

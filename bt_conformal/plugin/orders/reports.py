@@ -5,6 +5,9 @@ from math import copysign
 from typing import Any, NamedTuple
 
 from bt_conformal.plugin.orders.position import NetPosition, RoutedOrder
+from bt_conformal.plugin.orders.trade import DUST
+
+PATIENCE = 10.0  # Seconds that a broker may take to report on an order.
 
 
 class Filled(NamedTuple):
@@ -18,7 +21,7 @@ class Filled(NamedTuple):
 @dataclass(eq=False, slots=True)
 class RealOrder:
     position: NetPosition
-    routed: RoutedOrder | None  # None for an order that only closes what the account should not hold.
+    routed: RoutedOrder | None  # None if the view has no such order, as for one that closes an excess.
     asked: float
     order: Any = None  # None until the broker has answered.
     filled: Filled = field(default_factory=Filled)  # As far as it has been booked.
@@ -41,4 +44,6 @@ def filled_so_far(report: Any, fallback_price: float) -> Filled:
     if report.status == report.Completed and not units:  # It may also list none at all.
         units = abs(report.size)
         worth = units * (report.price or fallback_price)
+    if (last := vars(report).get("last_progress")) and last.units > units + DUST:
+        units, worth = last.units, last.units * last.price
     return Filled(units, worth, sum(fill.comm for fill in fills))

@@ -8,16 +8,14 @@ from bt_conformal.live.journal import Journal
 from bt_conformal.plugin.internals import stores
 from bt_conformal.plugin.orders import records
 from bt_conformal.plugin.orders.desk import OrderDesk
-from bt_conformal.plugin.orders.downtime import explanations, likeliest
+from bt_conformal.plugin.orders.downtime import explanations_given, likeliest
 from bt_conformal.plugin.orders.judge import TradeJudge
 from bt_conformal.plugin.orders.position import NetPosition, RoutedOrder
 from bt_conformal.plugin.orders.records import Record
-from bt_conformal.plugin.orders.reports import RealOrder
 from bt_conformal.plugin.orders.table import journal_row
 from bt_conformal.plugin.orders.trade import DUST
 
 logger = logging.getLogger("bt_conformal")
-_FEE_IN_KIND = 0.005  # An exchange may take its fee out of the coins bought.
 _REMEDY = (
     "No position is opened in this run; exits are free. Check the account, and start again, "
     "with attach(..., holdings=...) if the broker is wrong."
@@ -129,11 +127,11 @@ class Restart:
             return not (real or out)
         held, declared = self._held(name, position, record), name in self._declared
         size, wallet = real if held is None else held, stores.forgets_positions(self._holdings.broker)
-        slack = DUST + _FEE_IN_KIND * wallet * max(map(abs, [real, *(order["real"] for order in out)]))
+        slack = DUST + stores.FEE_IN_KIND * wallet * max(map(abs, [real, *(order["real"] for order in out)]))
         if abs(size - real - sum(record["sending"])) <= slack:  # An excess was being closed.
             real += sum(record["sending"])
             record = record | {"real": [real, price]}
-        ways = [[]] if held is None else explanations(out, size - real, slack)
+        ways = [[]] if held is None else self._explain(position.data, out, size - real, slack)
         unsure = sum(order["real"] for order in out if order["at_market"])
         if not ways and not declared:
             self._mismatch(f"The journal has {real:g} of {name}, and the broker has {size:g}.")
@@ -143,7 +141,13 @@ class Restart:
             self._mismatch(f"An order for {unsure:g} of {name} may have filled as the last run ended.")
             record = record | {"orders": [each for each in record["orders"] if not each["at_market"]]}
         if ways and not position.real.size:
+            if not declared:  # While orders are out, the wallet may give no better reading.
+                self._others[position] = record.get("others")
             lost = self._go_on(name, position, record, ways)
+            # No store reports a fill that came between the reading of the wallet and the listening.
+            now = self._held(name, position, record) if wallet and out else None
+            if now is not None and abs(now - size) > slack:
+                self._mismatch(f"The broker's {name} went from {size:g} to {now:g} as this run took over.")
         else:
             self._cancel([*position.at_market, *position.resting])
             self._bring_back(position, record | {"unheard": []}, [], [])
@@ -159,10 +163,13 @@ class Restart:
         """Take up the journal's trade after the fills of one of ``ways``. Gives the orders that are lost."""
         data, out = position.data, [order for order in record["orders"] if "real" in order]
         # A stop and its target explain the same fill, and neither may be left at the broker.
-        rivals = [way[-1] for way in ways if way and not way[-1]["at_market"]]
-        stale = [order for order in out if order["ending"] or (order["at_market"] and order not in ways[0])]
-        cancelled = [order for order in out if order in rivals + stale and self._call_off(data, order)]
-        filled = likeliest(ways, cancelled, data.close[0])
+        rivals = [way[-1] for way in ways if way and not stores.is_polled(way[-1]["handle"] or ())]
+        rivals = [order for order in rivals if not order["at_market"]]
+        stale = [order for order in out if (order["ending"] or order["at_market"]) and order not in ways[0]]
+        called_off = [order for order in out if order in rivals + stale]
+        for order in called_off:
+            self._call_off(position, order)
+        filled = likeliest(ways, data.close[0])
         orders, gone, lost = [], set(), []
         for order in record["orders"]:
             if order in filled:
@@ -170,14 +177,14 @@ class Restart:
                 order["filled_at"] = order["created"]["price"] if known else data.open[0]
             elif order["parent"] in gone:
                 gone.add(order["ref"])
-                if "real" in order:
-                    self._call_off(data, order)
+                if "real" in order and order not in called_off:
+                    self._call_off(position, order)
                 continue
             elif "real" not in order:
                 pass
             elif order["ending"] == "replaced" or (order["at_market"] and order["handle"] is None):
                 del order["real"]  # It is not at the broker, and is sent now.
-            elif order in rivals + stale or not order["handle"]:
+            elif order in called_off or not order["handle"]:
                 if order["at_market"]:
                     logger.warning(
                         "An order for %g of %s had not filled, and is dropped.", order["real"], name
@@ -197,17 +204,25 @@ class Restart:
         broker = self._holdings.broker
         return stores.follow_again(broker, self._owner, data, order["real"], order["handle"], **terms)
 
-    def _call_off(self, data: Any, order: Record) -> bool:
-        """Cancel an order that may be gone already. True if the broker says at once that it was resting."""
+    def _call_off(self, position: NetPosition, order: Record) -> None:
+        """Cancel an order that may be gone already, or may yet fill."""
         if self._live is None or not order["handle"]:
-            return False
-        copy = self._follow_again(data, order)
+            return
+        copy = self._follow_again(position.data, order)
+        self._live.inherited.given_up[copy.ref] = records.real_order(order, position, None, copy)
         try:
             self._live.cancel_at_broker(copy)
         except Exception as error:
             logger.warning("An order of the last run could not be cancelled: %s", error)
-        stores.stop_following(self._holdings.broker, copy)
-        return not copy.alive()
+
+    def _explain(self, data: Any, out: list[Record], change: float, slack: float) -> list[list[Record]]:
+        found = {}
+        for order in out:
+            if stores.is_polled(order["handle"] or ()):
+                if (progress := stores.look_up(self._holdings.broker, data, order["handle"])) is None:
+                    return []
+                found[order["ref"]] = progress
+        return explanations_given(out, change, slack, found)
 
     def _held(self, name: str, position: NetPosition, record: Record) -> float | None:
         """The strategy's position by the user's or the broker's word."""
@@ -252,8 +267,9 @@ class Restart:
             for order in orders:
                 if "real" in order and order not in filled and (routed := restored.get(order["ref"])):
                     routed.copy = copy = self._follow_again(position.data, order)
-                    self._live.real_orders[copy.ref] = RealOrder(position, routed, order["real"], copy)
-                    self._live.inherited.add(copy.ref)
+                    self._live.real_orders[copy.ref] = records.real_order(order, position, routed, copy)
+                    if not stores.is_polled(order["handle"]):
+                        self._live.inherited.refs.add(copy.ref)
             for order in filled:
                 if routed := restored.get(order["ref"]):
                     self._live.fill_unseen(routed, order["real"], order["filled_at"])

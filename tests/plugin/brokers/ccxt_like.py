@@ -16,6 +16,7 @@ class Client:
     """The venue as a ccxt exchange."""
 
     rateLimit, has, name = 0, {}, "venue"
+    lists_trades = True
 
     def __init__(self, venue):
         self.venue = venue
@@ -42,7 +43,8 @@ class Client:
             "amount": abs(ticket.size),
             "price": ticket.price or ticket.fills[0][1],
             "status": ticket.status,
-            "trades": None if ticket.kind == "market" else trades,
+            "filled": abs(ticket.size - ticket.left),
+            "trades": trades if self.lists_trades and ticket.kind != "market" else None,
         }
 
     def cancel_order(self, number, symbol):
@@ -66,7 +68,8 @@ class CcxtLike(bt.BrokerBase):
 
     def __init__(self, client):
         super().__init__()
-        self.client, self.open_orders, self.news = client, [], deque()
+        self.client = self.store = client
+        self.open_orders, self.news = [], deque()
         self.positions = defaultdict(bt.Position)
 
     def getcash(self):

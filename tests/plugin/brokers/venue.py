@@ -41,10 +41,13 @@ class Venue:
     def resting(self):
         return [(ticket.kind, ticket.left) for ticket in self.tickets if ticket.status == "open"]
 
-    def fork(self):
-        """The exchange as a restarted run finds it."""
+    def fork(self, keeps_habits=False):
+        """The exchange as a restarted run finds it. Its habits are its depth and its slow cancels."""
         other = Venue(self.frame, self.now, self.wallet)
         other.tickets = [Ticket(**vars(ticket)) for ticket in self.tickets]
+        if keeps_habits:
+            other.depth, slow = self.depth, self.slow_cancels
+            other.slow_cancels = None if slow is None else [other.tickets[each.id - 1] for each in slow]
         return other
 
     def place(self, kind, size, price, parent=0):
