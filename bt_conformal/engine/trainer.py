@@ -165,7 +165,8 @@ class Trainer(Stateful):
         """Each row's long forecast, short forecast and quantile spread; NaN where there are none."""
         if self.model is not None and self.model.fitted and len(values):
             try:
-                self.units.confirm()
+                if self.units.fault:  # A live run survives it, and must go on passing nothing.
+                    raise SettingError(self.units.fault)
                 forecasts = self.model.predict(values, self.places[feed])
             except Exception as error:
                 self._fail(error)

@@ -11,7 +11,6 @@ _LAGS = (1, 2, 5, LOOKBACK)
 _STARTS = LOOKBACK - np.array([[*_LAGS, 0]])  # The last column holds the place for volatility.
 NAMES = (*(f"return_{lag}" for lag in _LAGS), "volatility")
 _starts_of = itemgetter(*(LOOKBACK - lag for lag in _LAGS))
-_MEAN = np.full(LOOKBACK, 1 / LOOKBACK)
 
 
 def price_columns(closes: np.ndarray, count: int) -> np.ndarray:
@@ -19,15 +18,17 @@ def price_columns(closes: np.ndarray, count: int) -> np.ndarray:
     closes = closes[-count - LOOKBACK :]
     if len(closes) < count + LOOKBACK:
         closes = np.concatenate([np.full(count + LOOKBACK - len(closes), np.nan), closes])
+    # Both ways add in the same order, since a model can blow a last digit up into another forecast.
     if count == 1 and all(values := closes.tolist()):  # On one bar, lists are faster than numpy.
-        moves = closes[1:] / closes[:-1] - 1.0
-        # Summed as in bulk, since a model can blow a last digit up into another forecast.
-        last, volatility = values[-1], sqrt(np.correlate(moves * moves, _MEAN)[0])
-        return np.array([*[last / start - 1.0 for start in _starts_of(values)], volatility], ndmin=2)
-    returns = closes[1:] / closes[:-1] - 1.0
+        total, last = 0.0, values[0]
+        for close in values[1:]:
+            move, last = close / last - 1.0, close
+            total += move * move
+        return np.array([[*[last / start - 1.0 for start in _starts_of(values)], sqrt(total / LOOKBACK)]])
+    squares = (closes[1:] / closes[:-1] - 1.0) ** 2
     starts = _STARTS + np.arange(count)[:, None]
     columns = closes[LOOKBACK:, None] / closes.take(starts) - 1.0
-    columns[:, -1] = np.sqrt(np.correlate(returns * returns, _MEAN))
+    columns[:, -1] = np.sqrt(sum(squares[lag : lag + count] for lag in range(LOOKBACK)) / LOOKBACK)
     return columns
 
 

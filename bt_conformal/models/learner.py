@@ -1,7 +1,7 @@
 """A user's estimator, fitted repeatably and asked quickly."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from copy import deepcopy
 from numbers import Real
 from typing import Any
@@ -14,7 +14,7 @@ from bt_conformal.errors import SettingError
 from bt_conformal.models import boosters
 from bt_conformal.models.columns import Columns, Labels, columns_of_trained, columns_to_learn
 from bt_conformal.models.kinds import classifies, is_plain, is_trained, layers, unfrozen, weight_argument
-from bt_conformal.models.shortcuts import Step, ignores_names, kinds_in, shortcut
+from bt_conformal.models.shortcuts import Step, ignores_names, kinds_in, parts_of, shortcut
 from bt_conformal.state import Stateful
 
 _SEED = 0
@@ -126,7 +126,9 @@ class Learner(Stateful):
         settings = {"skip_parameter_validation": self._validated, "enable_metadata_routing": False}
         if known and np.isfinite(rows).all() and np.isfinite(targets).all():
             settings["assume_finite"] = True
-        with _seeded_numpy(), config_context(**settings):
+        # Seeding takes a tenth as long as a linear fit, and among known steps only a splitter needs it.
+        has_own_seed = known and not any(hasattr(part, "cv") for part in parts_of(model))
+        with nullcontext() if has_own_seed else _seeded_numpy(), config_context(**settings):
             self._call(lambda table: model.fit(table, targets, **arguments), rows)
         self._validated = True
         return model

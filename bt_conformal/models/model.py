@@ -98,16 +98,9 @@ class Model(Stateful):
         columns = self._learners[0].columns.described(self._given)
         return FittedModel(estimators if len(estimators) > 1 else estimators[0], columns)
 
-    def fit(
-        self,
-        rows: np.ndarray,
-        targets: np.ndarray,
-        weights: np.ndarray | None = None,
-        signs: np.ndarray | None = None,
-    ) -> None:
+    def fit(self, rows: np.ndarray, targets: np.ndarray, signs: np.ndarray | None = None) -> None:
         """Learn from these rows, oldest first. ``signs`` are the sides of trades, 1 or -1."""
-        if self._sample_weight is not None:
-            weights = self._users_weights(rows, targets) * (1.0 if weights is None else weights)
+        weights = None if self._sample_weight is None else self._users_weights(rows, targets)
         rows = rows if self._shown is None else rows[:, self._shown]
         if signs is not None and self._side_columns is not None:
             rows = self._side_columns.rows(rows, np.asarray(signs, dtype=float))

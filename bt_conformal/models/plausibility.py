@@ -54,11 +54,6 @@ class UnitsCheck(Stateful):
                 "horizon. For a predicted price use price / close - 1, and for a percentage divide by 100. "
                 "For a probability or a score, give it as a feature, or give the classifier as the model."
             )
-        self.confirm()
-
-    def confirm(self) -> None:
-        """Raise the fault, once one is found, each time: a live run survives it, and must pass nothing."""
-        if self.fault:
             raise SettingError(self.fault)
 
 

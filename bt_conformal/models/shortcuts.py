@@ -19,27 +19,36 @@ Step = Callable[[np.ndarray], np.ndarray]
 _FEW_ROWS = 4
 
 
-def _linear(model: Any, rows: np.ndarray) -> np.ndarray:
+def _as_row(values: Any) -> np.ndarray:
+    """Against one row, numpy is twice as fast with nothing to broadcast."""
+    return np.array(values, ndmin=2)
+
+
+def _linear(model: Any) -> Step:
     # Unlike a matrix product, this rounds a row the same way alone and in a batch.
-    if model.coef_.ndim == 1 and len(rows) == 1:  # Twice as fast, with nothing to broadcast.
-        return np.array(np.add.reduce(rows[0] * model.coef_) + model.intercept_, ndmin=1)
+    coef, intercept, total = _as_row(model.coef_), np.array(model.intercept_, ndmin=1), np.add.reduce
     if model.coef_.ndim == 1:
-        return np.add.reduce(rows * model.coef_, axis=1) + model.intercept_
-    return (rows[:, None, :] * model.coef_).sum(axis=2) + model.intercept_
+        return lambda rows: total(rows * coef, 1) + intercept
+    return lambda rows: total(rows[:, None, :] * coef, 2) + intercept
 
 
-def _logistic(model: Any, rows: np.ndarray) -> np.ndarray:
-    return expit(_linear(model, rows)[:, 0])
+def _logistic(model: Any) -> Step:
+    odds = _linear(model)
+    return lambda rows: expit(odds(rows)[:, 0])
 
 
-def _trees(model: Any, rows: np.ndarray) -> np.ndarray:
-    rows = rows.astype(np.float32)
-    members = getattr(model, "estimators_", [model])
-    total = np.zeros((len(rows), model.n_outputs_))
-    for member in members:
-        total += member.tree_.predict(rows).reshape(total.shape)
-    total /= len(members)
-    return total[:, 0] if model.n_outputs_ == 1 else total
+def _trees(model: Any) -> Step:
+    trees = [member.tree_ for member in getattr(model, "estimators_", [model])]
+
+    def predict(rows: np.ndarray) -> np.ndarray:
+        rows = rows.astype(np.float32)
+        total = np.zeros((len(rows), model.n_outputs_))
+        for each in trees:
+            total += each.predict(rows).reshape(total.shape)
+        total /= len(trees)
+        return total[:, 0] if model.n_outputs_ == 1 else total
+
+    return predict
 
 
 def _histogram_boosting(model: Any) -> Step | None:
@@ -90,19 +99,26 @@ def _xgboost(model: Any) -> Step:
     )
 
 
-def _standard(scaler: Any, rows: np.ndarray) -> np.ndarray:
-    rows = rows - scaler.mean_ if scaler.with_mean else rows
-    return rows / scaler.scale_ if scaler.with_std else rows
+def _centred(centre: Any, scale: Any) -> Step:
+    centre, scale = _as_row(centre), _as_row(scale)
+    return lambda rows: (rows - centre) / scale
 
 
-def _robust(scaler: Any, rows: np.ndarray) -> np.ndarray:
-    rows = rows - scaler.center_ if scaler.with_centering else rows
-    return rows / scaler.scale_ if scaler.with_scaling else rows
+def _standard(scaler: Any) -> Step:
+    return _centred(scaler.mean_ if scaler.with_mean else 0.0, scaler.scale_ if scaler.with_std else 1.0)
 
 
-def _min_max(scaler: Any, rows: np.ndarray) -> np.ndarray:
-    rows = rows * scaler.scale_ + scaler.min_
-    return rows.clip(*scaler.feature_range) if scaler.clip else rows
+def _robust(scaler: Any) -> Step:
+    return _centred(
+        scaler.center_ if scaler.with_centering else 0.0, scaler.scale_ if scaler.with_scaling else 1.0
+    )
+
+
+def _min_max(scaler: Any) -> Step:
+    scale, least = _as_row(scaler.scale_), _as_row(scaler.min_)
+    if scaler.clip:
+        return lambda rows: (rows * scale + least).clip(*scaler.feature_range)
+    return lambda rows: rows * scale + least
 
 
 def _chain(steps: list[Step], rows: np.ndarray) -> np.ndarray:
@@ -111,7 +127,7 @@ def _chain(steps: list[Step], rows: np.ndarray) -> np.ndarray:
     return rows
 
 
-_ARITHMETIC: dict[type, Callable[[Any, np.ndarray], np.ndarray]] = {
+_ARITHMETIC: dict[type, Callable[[Any], Step]] = {
     linear_model.BayesianRidge: _linear,
     linear_model.ElasticNet: _linear,
     linear_model.ElasticNetCV: _linear,
@@ -148,24 +164,24 @@ _BOOSTERS: dict[tuple[str, str], Callable[[Any], Step | None]] = {
 def _step(part: Any) -> Step | None:
     kind = type(part)
     if kind in _ARITHMETIC:
-        return partial(_ARITHMETIC[kind], part)
+        return _ARITHMETIC[kind](part)
     booster = _BOOSTERS.get((kind.__module__.partition(".")[0], kind.__name__))
     return booster(part) if booster else None
 
 
-def _parts(model: Any) -> list[Any]:
+def parts_of(model: Any) -> list[Any]:
+    """The steps that a prediction goes through."""
     if type(model) is Pipeline:
-        return [part for _, step in model.steps for part in _parts(step)]
+        return [part for _, step in model.steps for part in parts_of(step)]
     if type(model) is FrozenEstimator:
-        return _parts(model.estimator)
+        return parts_of(model.estimator)
     if type(model) is model_selection.GridSearchCV and hasattr(model, "best_estimator_"):
-        return _parts(model.best_estimator_)
+        return parts_of(model.best_estimator_)
     return [model]
 
 
 def kinds_in(model: Any) -> list[type]:
-    """The types of the steps that a prediction goes through."""
-    return [type(part) for part in _parts(model)]
+    return [type(part) for part in parts_of(model)]
 
 
 def ignores_names(model: Any) -> bool:
@@ -175,7 +191,7 @@ def ignores_names(model: Any) -> bool:
 
 def shortcut(model: Any) -> Step | None:
     """A fast stand-in for a fitted model's prediction, if one is known. The caller verifies it."""
-    steps = [step for step in map(_step, _parts(model)) if step is not None]
-    if len(steps) != len(_parts(model)):
+    steps = [step for step in map(_step, parts_of(model)) if step is not None]
+    if len(steps) != len(parts_of(model)):
         return None
     return steps[0] if len(steps) == 1 else partial(_chain, steps)

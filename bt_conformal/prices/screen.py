@@ -69,7 +69,7 @@ class PriceScreen(Stateful):
     def extend(self, bars: np.ndarray) -> list[int]:
         """Return a code for each of these new bars."""
         recent, codes = self._recent, []
-        for bar in bars.tolist():
+        for bar in map(np.ndarray.tolist, bars):  # All at once would set off the garbage collector.
             opened, close = bar[_OPEN], bar[_CLOSE]
             if not (0 < close < inf and (0 < opened < inf or not self._needs_open)):
                 codes.append(UNPRICED)

@@ -56,10 +56,10 @@ def trained_boosters(frame, targets, **cat):
     yield booster, booster.predict(matrix)
 
 
-def long_forecasts(model, names=NAMES, rows=ROWS, targets=RETURNS, weights=None, **settings):
+def long_forecasts(model, names=NAMES, rows=ROWS, targets=RETURNS, **settings):
     model = Model(model, names, **settings)
     if model.learns:
-        model.fit(rows, targets, weights)
+        model.fit(rows, targets)
     return np.array(model.predict(rows)[0])
 
 
@@ -135,7 +135,7 @@ def test_a_plain_object_is_copied_and_fitted_and_one_without_fit_is_used_as_it_i
             return 0.01 * rows["noise"]
 
     mean = Mean()
-    np.testing.assert_allclose(long_forecasts(mean, weights=WEIGHTS), RETURNS.mean())
+    np.testing.assert_allclose(long_forecasts(mean, sample_weight=lambda *_: WEIGHTS), RETURNS.mean())
     assert not vars(mean)
     np.testing.assert_allclose(long_forecasts(Trained()), 0.01 * FRAME.noise)
 
@@ -188,8 +188,8 @@ def test_a_trained_classifier_may_have_a_flat_class_but_no_text_classes():
     ],
 )
 def test_weights_reach_the_estimator_however_it_is_wrapped(wrap):
-    expected = Ridge().fit(ROWS, RETURNS, WEIGHTS).predict(ROWS)
-    np.testing.assert_allclose(long_forecasts(wrap(Ridge()), weights=WEIGHTS), expected)
+    expected = Ridge().fit(ROWS, RETURNS, WEIGHTS / WEIGHTS.mean()).predict(ROWS)
+    np.testing.assert_allclose(long_forecasts(wrap(Ridge()), sample_weight=lambda *_: WEIGHTS), expected)
 
 
 def test_a_users_weights_come_from_a_line_that_is_no_feature_or_from_the_training_rows():
