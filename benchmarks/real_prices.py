@@ -29,6 +29,12 @@ def winkler(run: pd.DataFrame) -> pd.Series:
     return run.upper - run.lower + 2 / ALPHA * beyond
 
 
+def by_hour(name: str, run: pd.DataFrame) -> dict[str, float]:
+    """Coverage in the worst and the best hour of the day, among those with 200 bars."""
+    hours = run.covered.groupby(run.time.dt.hour).agg(["mean", "size"]).query("size >= 200")["mean"]
+    return {f"{name}worst hour": hours.min(), f"{name}best hour": hours.max()}
+
+
 def measure(prices: pd.DataFrame) -> dict[str, float]:
     default, plain, long = (
         settled([btc.PriceFeed(dataname=prices)], gate)
@@ -40,6 +46,8 @@ def measure(prices: pd.DataFrame) -> dict[str, float]:
         "bars": len(default),
         "coverage": default.covered.mean(),
         **default.covered.groupby(terciles, observed=True).mean(),
+        **by_hour("", default),
+        **by_hour("plain ", plain),
         "plain high": plain.covered[terciles == "high"].mean(),
         "winkler ratio": winkler(default)[finite].mean() / winkler(plain)[finite].mean(),
         "infinite": (~finite).sum(),

@@ -47,8 +47,8 @@ from .rules.contract import check_rule as check_rule
 from .rules.downside_budget import DownsideBudget as DownsideBudget
 from .rules.expectancy import Expectancy as Expectancy
 from .rules.loss_rate import LossRate as LossRate
-from .rules.lower_bound import LowerBound as LowerBound
 from .rules.protocol import Candidate as Candidate
+from .rules.protocol import LowerBound as LowerBound
 from .rules.protocol import Rule as Rule
 from .rules.protocol import RuleContext as RuleContext
 from .rules.protocol import RuleState as RuleState

@@ -10,7 +10,6 @@ from bt_conformal.calibration.checks import check_combination, check_window
 from bt_conformal.calibration.feature_batch import FeatureBatch, Names, read_features
 from bt_conformal.calibration.groups import REGIMES, VolatilityGroups, make_groups
 from bt_conformal.calibration.interval import Interval
-from bt_conformal.calibration.level import COVERED, MISSED, NOTHING, Level
 from bt_conformal.calibration.protocol import BaseCalibrator
 from bt_conformal.calibration.ranks import (
     conformal_rank,
@@ -18,11 +17,19 @@ from bt_conformal.calibration.ranks import (
     tolerance_rank,
 )
 from bt_conformal.calibration.scale_setting import make_scale
-from bt_conformal.calibration.sorted_scores import FoldedScores, SortedScores, WeightedScores
 from bt_conformal.calibration.unweighted_series import run_unweighted
+from bt_conformal.calibration.weighted_scores import WeightedScores
 from bt_conformal.calibration.weighting import make_weighting
 from bt_conformal.calibration.weights import read_weights
-from bt_conformal.calibration.window import Window
+from bt_conformal.calibration.window import (
+    COVERED,
+    MISSED,
+    NOTHING,
+    FoldedScores,
+    Level,
+    SortedScores,
+    Window,
+)
 from bt_conformal.errors import DataError, check_choice, check_count, check_fraction
 from bt_conformal.state import load, save
 

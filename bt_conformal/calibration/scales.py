@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from bt_conformal.calibration.feature_batch import FeatureBatch
-from bt_conformal.calibration.level import excess_overlap
+from bt_conformal.calibration.window import excess_overlap
 from bt_conformal.errors import DataError
 from bt_conformal.state import Stateful
 
@@ -48,20 +48,20 @@ class EwmaScale(Scale):
     Residuals that ``overlap`` widely wander through zero together, so both averages are then slowed.
     """
 
-    STATE: ClassVar[tuple[str, ...]] = ("_fast", "_slow", "_count")
+    STATE: ClassVar[tuple[str, ...]] = ("_fast", "slow", "_count")
 
     def __init__(self, overlap: int | None = 1) -> None:
         stretch = 1 + excess_overlap(overlap)
         self._fast_rate, self._slow_rate = _FAST_RATE / stretch, _SLOW_RATE / stretch
         self._settled = round(1 / self._slow_rate)
-        self.value = self._fast = self._slow = 0.0
+        self.value = self._fast = self.slow = 0.0
         self._count = 0
 
     def observe(self, size: float, interval: Any) -> Revisions:
         # A closed or halted market says nothing about the size of the next move.
         if not size:
             return None
-        fast, slow = self._fast, self._slow
+        fast, slow = self._fast, self.slow
         if size > _OUTLIER * self.value > 0.0:
             size = _OUTLIER * self.value
         if self._count < self._settled:
@@ -74,7 +74,7 @@ class EwmaScale(Scale):
             slow += (size - slow) * self._slow_rate
         if slow > _OUTLIER * fast:
             slow = _OUTLIER * fast
-        self._fast, self._slow, self.value = fast, slow, slow + _FAST_SHARE * (fast - slow)
+        self._fast, self.slow, self.value = fast, slow, slow + _FAST_SHARE * (fast - slow)
         return None
 
 

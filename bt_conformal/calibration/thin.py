@@ -8,7 +8,7 @@ from scipy.special import stdtrit
 from bt_conformal.calibration.calibrator import Calibrator
 from bt_conformal.calibration.feature_batch import FeatureBatch
 from bt_conformal.calibration.interval import Interval
-from bt_conformal.calibration.sorted_scores import SIGNED
+from bt_conformal.calibration.window import SIGNED
 
 
 class ThinCalibrator(Calibrator):

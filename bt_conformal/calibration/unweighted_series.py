@@ -10,10 +10,8 @@ from math import inf, nan
 
 import numpy as np
 
-from bt_conformal.calibration.level import COVERED, MISSED, NOTHING
 from bt_conformal.calibration.scales import Scale
-from bt_conformal.calibration.sorted_scores import SCORE, SIGNED
-from bt_conformal.calibration.window import Window
+from bt_conformal.calibration.window import COVERED, MISSED, NOTHING, SCORE, SIGNED, Window
 
 
 def run_unweighted(

@@ -8,8 +8,8 @@ import numpy as np
 
 from bt_conformal.calibration.feature_batch import FeatureBatch, Names, fit_learner
 from bt_conformal.calibration.interval import Interval
-from bt_conformal.calibration.sorted_scores import FEATURES, WEIGHT, Entry
 from bt_conformal.calibration.weights import LikelihoodRatio, Recency
+from bt_conformal.calibration.window import FEATURES, WEIGHT, Entry
 from bt_conformal.errors import DataError
 from bt_conformal.state import Stateful
 

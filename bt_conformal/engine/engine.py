@@ -9,16 +9,16 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
+from bt_conformal.alarms.alarms import Alarm
 from bt_conformal.calibration.interval import Interval
 from bt_conformal.engine.decision import SIDES, SIGNS, Arrival, Decision, Pick, Proposal, Verdict
 from bt_conformal.engine.gate import Gate
 from bt_conformal.engine.incidents import Incidents
 from bt_conformal.engine.legs import Legs
-from bt_conformal.engine.log import DecisionLog
-from bt_conformal.engine.policy import FeatureRow, Policy
-from bt_conformal.engine.screened_feed import ScreenedFeed
+from bt_conformal.engine.log import DecisionLog, row_of
+from bt_conformal.engine.policy import Policy
 from bt_conformal.engine.signal import Signal
-from bt_conformal.engine.tape import CLOSE, TIME, Tape
+from bt_conformal.engine.tape import CLOSE, TIME, ScreenedFeed, Tape
 from bt_conformal.engine.trainer import Trainer
 from bt_conformal.errors import ConformalError, SettingError
 from bt_conformal.features.bars import FeedSpec
@@ -52,7 +52,7 @@ class Engine(Stateful, ABC):
 
     STATE: ClassVar[tuple[str, ...]] = (
         *("features", "screened", "tapes", "trainers", "policy", "legs", "arrivals", "last_entries"),
-        *("steps", "rows", "trades", "closed_trades", "dropped_trades", "_unlearnt", "_fits_seen"),
+        *("log", "steps", "trades", "closed_trades", "dropped_trades", "_unlearnt"),
     )
 
     def __init__(
@@ -74,6 +74,7 @@ class Engine(Stateful, ABC):
         self.horizon = Horizon(gate.horizon, 0 if on_close else 1)
         self.incidents = Incidents(live, gate.on_alarm)
         self.policy = policy(gate, feeds, model_trades)
+        self.policy.on_error, self.policy.on_alarm = self._fail, self._announce
         modelled = [index for index, feed in enumerate(feeds) if feed.modelled]
         missing = takes_missing(gate.model) and not self.policy.needs_features
         self.features = Features(gate.inputs, feeds, missing, indicators)
@@ -89,22 +90,17 @@ class Engine(Stateful, ABC):
         groups = [modelled] if self.pooled else [[feed] for feed in modelled]
         self.trainers = [Trainer(gate, feeds, group, self.features, self._fail) for group in groups]
         self.trainer_of = {feed: trainer for trainer in self.trainers for feed in trainer.members}
-        self.slots = min(
-            gate.horizon * gate.best, len(modelled)
-        )  # Positions that the model may hold at once.
+        self.slots = min(gate.horizon * gate.best, len(modelled))  # Positions that the model may hold.
         self.legs = Legs(gate.legs if sum(feed.gated for feed in feeds) > 1 and not model_trades else "apart")
         self.log = DecisionLog([feed.name for feed in feeds], spill)
-        self.steps = self.rows = self.trades = self.closed_trades = self.dropped_trades = 0
+        self.steps = self.trades = self.closed_trades = self.dropped_trades = 0
         self.picks: list[Pick] = []
         self.last_entries: dict[int, int] = {}  # By feed, its bar count at the last pick.
         self.skipped: Counter[str] = Counter()
         self.unjudged: Counter[str] = Counter()  # Entries refused before they got here, by reason.
         self.unrecorded_entries = 0  # Those proposed before there were rows.
-        self.replaying = False  # What happens was reported when it first happened.
-        self.changes: list[Any] | None = None  # A journal sets a list here, for signals and alarms.
         self.arrivals = [Arrival(feed, Costs()) for feed in range(len(feeds))]  # Each feed's latest.
         self._unlearnt: dict[int, list[Signal]] = {}  # By feed, outcomes that its pool may not see yet.
-        self._fits_seen = dict.fromkeys(modelled, 0)
         self._ready_made = not learns(gate.model)  # So the forecasts could be in any units.
         self._signs = sorted((SIGNS[side] for side in gate.sides), reverse=True)
         self._start()
@@ -197,7 +193,7 @@ class Engine(Stateful, ABC):
             for signal in self._current(feed):
                 if signal.weight:
                     signal.weight, signal.reason = 0.0, reason
-                    self._note(signal)
+                    self.log.note(signal)
 
     def bar_count(self, feed: int) -> int:
         return self.tapes[feed].arrived if feed in self.tapes else 0
@@ -219,13 +215,16 @@ class Engine(Stateful, ABC):
         """Whether every loaded bar has arrived."""
         return all(tape.arrived == tape.loaded for tape in self.tapes.values())
 
+    # TEMP
+    rows = property(lambda self: self.log.rows)
+    changes = property(None, lambda self, value: setattr(self.log, "changes", value))
+    replaying = property(None, lambda self, value: setattr(self.log, "replaying", value))
+
     def changed_rows(self) -> list[tuple[Any, ...]]:
-        """The rows of decisions that are new or changed since ``changes`` was cleared."""
-        changed = {each.id: each for each in self.changes or () if isinstance(each, Signal)}
-        return [*map(Signal.row, changed.values())]
+        return self.log.changed_rows()
 
     def pending_rows(self) -> list[tuple[Any, ...]]:
-        return [*map(Signal.row, self._pending())]
+        return [*map(row_of, self._pending())]
 
     def frame(self) -> pd.DataFrame:
         return self.log.frame(self.pending_rows())
@@ -271,15 +270,6 @@ class Engine(Stateful, ABC):
     def failing(self) -> bool:
         """Whether the user's model or functions failed when last used."""
 
-    def _assess(self, signal: Signal, features: FeatureRow | None) -> Signal:
-        try:
-            self.policy.assess(signal, features)
-        except Exception as error:
-            self._fail(error)
-            signal.problem, signal.scaled = "model_error", None
-            self.policy.assess(signal, None)
-        return signal
-
     def _propose(self, signals: Sequence[Signal], proposals: Sequence[Proposal]) -> Interval:
         exposures = [each.exposure if 0 < each.exposure < inf else 1.0 for each in proposals]
         return self.policy.propose(signals, [each.value for each in proposals], exposures)[0]
@@ -292,47 +282,24 @@ class Engine(Stateful, ABC):
         self.trades += len(signals)
         return [Verdict(self.trades - back, *shared) for back in reversed(range(len(signals)))]
 
-    def _add_row(self, signal: Signal) -> None:
-        self.rows += 1
-        fits = self.trainer_of[signal.feed].fits
-        if fits != self._fits_seen[signal.feed]:
-            signal.refit, self._fits_seen[signal.feed] = True, fits
-        if self.changes is not None:
-            self.changes.append(signal)
+    def _hold_back(self, signal: Signal) -> None:
+        """Bars of one stamp end hours apart around the world, so a pool waits for the feed's next bar."""
+        self._unlearnt.setdefault(signal.feed, []).append(signal)
 
-    def _settle(self, signal: Signal) -> None:
-        if self.changes is not None:
-            self.changes.append(signal)
-        if not self.replaying:
-            self.log.append(signal.row())
-        if self.pooled:
-            # Bars of one stamp end hours apart around the world; the feed's next bar shows this one is over.
-            self._unlearnt.setdefault(signal.feed, []).append(signal)
-        else:
-            self._learn(signal)
-
-    def _learn(self, signal: Signal) -> None:
+    def _check_units(self, signal: Signal) -> None:
         try:
-            alarms = self.policy.settle(signal)
-            if self._ready_made and signal.scores:
-                self.trainer_of[signal.feed].units.record(signal.forecast, signal.outcome)
-        except Exception as error:
+            self.trainer_of[signal.feed].units.record(signal.forecast, signal.outcome)
+        except SettingError as error:
             self._fail(error)
-            return
-        if not alarms or self.replaying:
-            return
-        for alarm in alarms:
-            time = from_day_number(self.tapes[signal.feed].latest(TIME))
-            placed = alarm._replace(time=time, feed=self.policy.stream_of[signal.feed].name)
-            self._note(placed)
-            self.incidents.announce(placed)
 
-    def _note(self, change: Any) -> None:
-        if self.changes is not None:
-            self.changes.append(change)
+    def _announce(self, alarm: Alarm, feed: int) -> None:
+        if not self.log.replaying:
+            alarm = alarm._replace(time=from_day_number(self.tapes[feed].latest(TIME)))
+            self.log.note(alarm)
+            self.incidents.announce(alarm)
 
     def _fail(self, error: Exception) -> None:
         # A mistake in the set-up stops even a live run, before its first decision.
-        if isinstance(error, ConformalError) and not self.rows:
+        if isinstance(error, ConformalError) and not self.log.rows:
             raise error
         self.incidents.fail(error, "The gate passes no entry while this fails; exits are free.")

@@ -112,20 +112,13 @@ class Forecaster(Stateful):
         self.tape, self._schedule, self._horizon = tape, schedule, horizon
         self.trainer = schedule.trainer
         schedule.forecasters.append(self)
-        self._ahead: list[Bar] = []
+        self.ahead: list[Bar] = []  # The coming bars, with the next one last.
         self._harvested = self._tidied = 0  # The first bar that is not yet a training row.
         self._had_features = not schedule.pooled  # A pool's model may be older than one of its feeds.
         self.matrix = np.empty((0, 0))  # The features of the bars being handed out.
 
-    def advance(self) -> Bar:
-        """Move on to the next loaded bar."""
-        if not self._ahead:
-            self._forecast_ahead()
-        self.tape.arrived += 1
-        return self._ahead.pop()
-
     def discard_forecasts(self) -> None:
-        self._ahead = []
+        self.ahead = []
 
     def break_outcomes(self) -> None:
         """Bars are missing before the next one, so no row learns from prices across the gap."""
@@ -163,7 +156,8 @@ class Forecaster(Stateful):
         if arrived := self.tape.arrived:
             self.matrix = self.tape.features(arrived - 1, arrived)[:, VALUES:]
 
-    def _forecast_ahead(self) -> None:
+    def forecast_ahead(self) -> list[Bar]:
+        """Fit if that is due, and fill ``ahead`` with the loaded bars up to the next fit."""
         tape, schedule = self.tape, self._schedule
         start = tape.arrived
         if start >= self._tidied + _TIDY_AFTER and start + 1 == tape.loaded:
@@ -185,8 +179,9 @@ class Forecaster(Stateful):
             about = ([*compress(column, usable)] for column in (volatilities, market[TIME]))
             forecasts = self._forecasts(features[features[:, USABLE] > 0, VALUES:], *about)
             forecasts = self._with_unusable(forecasts, usable, market[FAULT])
-        self._ahead = [*map(Bar, *market, volatilities, *forecasts)]
-        self._ahead.reverse()
+        self.ahead = [*map(Bar, *market, volatilities, *forecasts)]
+        self.ahead.reverse()
+        return self.ahead
 
     def _forecasts(self, matrix: np.ndarray, volatilities: list[float], times: list[float]) -> _Columns:
         """The last five columns of `Bar`, for bars that have features."""

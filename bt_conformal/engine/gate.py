@@ -21,7 +21,7 @@ from bt_conformal.errors import SettingError, check_choice, check_count
 from bt_conformal.features.spec import checked_features, feature_items
 from bt_conformal.models.kinds import SampleWeight, check_model, check_sample_weight, learns, members
 from bt_conformal.rules.combined import RuleSetting, combine
-from bt_conformal.rules.lower_bound import LowerBound
+from bt_conformal.rules.protocol import LowerBound
 
 MODES = ("enforce", "observe", "paper", "ungated")
 LEGS = ("auto", "together", "apart")

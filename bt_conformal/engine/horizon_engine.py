@@ -8,33 +8,37 @@ from math import inf, isclose, nan
 
 import numpy as np
 
-from bt_conformal.calibration.scales import EwmaScale
 from bt_conformal.engine.decision import Arrival, Pick, Proposal, Verdict
 from bt_conformal.engine.engine import Engine
 from bt_conformal.engine.forecaster import Bar, Forecaster, Schedule
 from bt_conformal.engine.policy import FeatureRow
 from bt_conformal.engine.signal import Signal
 from bt_conformal.engine.trainer import changed_since_written
+from bt_conformal.engine.units import FeedUnit
 from bt_conformal.outcomes.costs import Costs
 from bt_conformal.outcomes.sessions import Sessions
 from bt_conformal.prices.screen import FILLER, UNPRICED
 from bt_conformal.state import Stateful
 
 _NO_BAR = Bar(nan, nan, nan, nan, nan, UNPRICED, 0, 0, 0, nan, nan, nan, nan, -1, "warm_up")
-_LEAST_RESIDUALS = 20  # Before a late feed's own scale is trusted with a ready calibrator.
 
 
 class _Feed(Stateful):
     """A feed's recent bars, and the signals that wait for its coming ones."""
 
-    STATE = ("forecaster", "bars", "due", "scale", "residuals", "gap_after")
+    STATE = ("forecaster", "bars", "due", "unit", "gap_after")
 
-    def __init__(self, forecaster: Forecaster, delay: int, horizon: int) -> None:
-        self.forecaster, self.tape = forecaster, forecaster.tape
+    def __init__(self, forecaster: Forecaster, unit: FeedUnit, delay: int) -> None:
+        self.forecaster, self.tape, self.unit = forecaster, forecaster.tape, unit
         self.bars = deque([_NO_BAR], maxlen=delay + 1)  # From a decision to its outcome.
         self.due: dict[int, list[Signal]] = {}  # By the bar count at which their outcomes are known.
-        self.scale, self.residuals = EwmaScale(horizon), 0
         self.gap_after = 0  # The bar count at which bars were last missed.
+
+    def next_bar(self) -> Bar:
+        """Move on to the next loaded bar, which comes with its forecast."""
+        bar = (self.forecaster.ahead or self.forecaster.forecast_ahead()).pop()
+        self.tape.arrived += 1
+        return bar
 
     def after_load(self) -> None:
         self.bars[-1] = replace(self.bars[-1], row=0)  # The restored batch of features holds this bar alone.
@@ -51,11 +55,12 @@ class HorizonEngine(Engine):
     def _start(self) -> None:
         self._delay, self._lag = self.horizon.delay, self.horizon.lag
         self._schedules = [Schedule(trainer, self.gate.refit) for trainer in self.trainers]
-        self._feeds = {
-            feed: _Feed(Forecaster(self.tapes[feed], schedule, self.horizon), self._delay, self.gate.horizon)
-            for schedule in self._schedules
-            for feed in schedule.trainer.members
-        }
+        self._feeds: dict[int, _Feed] = {}
+        for schedule in self._schedules:
+            for feed in schedule.trainer.members:
+                unit = FeedUnit(self.gate, self.policy.stream_of[feed], self.policy.in_units)
+                forecaster = Forecaster(self.tapes[feed], schedule, self.horizon)
+                self._feeds[feed] = _Feed(forecaster, unit, self._delay)
         self._best: list[Signal] = []
         # A resampled copy is usually only read, so a plain backtest keeps its bars until it is asked about.
         plain = not (self.live or self.gate.journal or self.gate.feeds or self.features.joins_feeds)
@@ -101,14 +106,14 @@ class HorizonEngine(Engine):
             return False
         held = self._feeds[feed]
         held.tape.arrived -= 1
-        held.bars[-1] = held.forecaster.advance()
+        held.bars[-1] = held.next_bar()
         recorded = held.due.get(held.tape.arrived + self._delay)
         if recorded and not (recorded[0].proposed and (recorded[0].weight or not self.model_trades)):
             if recorded[0].proposed:
                 self.policy.cancel(recorded[0])
             signal = self._new_signal(feed, None, self.costs(feed), recorded[0].id)
             signal.refit, recorded[0] = recorded[0].refit, signal
-            self._note(signal)
+            self.log.note(signal)
             if self.model_trades:
                 self._best = [signal if each.id == signal.id else each for each in self._best]
                 self._pick(signal)
@@ -131,7 +136,7 @@ class HorizonEngine(Engine):
             self.steps = steps
 
     def _advance(self, feed: _Feed) -> None:
-        bar, bars = feed.forecaster.advance(), feed.bars
+        bar, bars = feed.next_bar(), feed.bars
         bars.append(bar)
         if bar.problem and bar.problem != "warm_up":
             self.skipped[bar.problem] += 1
@@ -149,10 +154,15 @@ class HorizonEngine(Engine):
                 if signal.rule_weight if spans_gap else self._was_held(signal):
                     signal.outcome = signal.costs.outcome(signal.sign, entry, bar)
             signal.settled = bar.time
-            self._settle(signal)
-        if self.policy.in_units and sound and not (decided.problem or decided.part):
-            feed.scale.observe(abs(bar.price / entry.price - 1 - decided.long), None)
-            feed.residuals += 1
+            self.log.close(signal)
+            (self._hold_back if self.pooled else self._learn)(signal)
+        if (self.policy.in_units or decided.session) and sound and not decided.problem:
+            feed.unit.learn(decided, abs(bar.price / entry.price - 1 - decided.long))
+
+    def _learn(self, signal: Signal) -> None:
+        self.policy.settle(signal)
+        if self._ready_made and signal.scores:
+            self._check_units(signal)
 
     def _was_held(self, signal: Signal) -> bool:
         """By the account, or on paper by the strategy that proposed it."""
@@ -160,11 +170,11 @@ class HorizonEngine(Engine):
 
     def _decide(self, index: int) -> Signal | None:
         feed = self._feeds[index]
-        if feed.bars[-1].problem and not (self.rows and feed.forecaster.trainer.fitted):
+        if feed.bars[-1].problem and not (self.log.rows and feed.forecaster.trainer.fitted):
             return None
-        signal = self._new_signal(index, None, self.arrivals[index].costs, self.rows + 1)
+        signal = self._new_signal(index, None, self.arrivals[index].costs, self.log.rows + 1)
         feed.due[feed.tape.arrived + self._delay] = [signal]
-        self._add_row(signal)
+        self.log.open(signal, feed.forecaster.trainer.fits)
         return signal
 
     def _pick(self, signal: Signal) -> None:
@@ -193,17 +203,12 @@ class HorizonEngine(Engine):
             return -inf, feed.forecaster.trainer.fitted
         forecast = (bar.long if self._better_side(bar) > 0 else bar.short) - costs.expected(bar.close)
         if self.policy.in_units:
-            unit = self._unit(index)
+            unit = feed.unit.at(bar)
             return forecast / unit if unit > 0 else -inf, 2
         if self.gate.scale is not None:
             signal = self._new_signal(index, None, costs, 0)
             return -inf if signal.problem else forecast / signal.candidate.interval.scale, 2
         return forecast, 2
-
-    def _unit(self, index: int) -> float:
-        feed = self._feeds[index]
-        trusted = feed.residuals >= _LEAST_RESIDUALS or not self.policy.stream_of[index].ready
-        return (trusted and feed.scale.value) or nan
 
     def _better_side(self, bar: Bar) -> int:
         return self._signs[-1] if bar.short > bar.long else self._signs[0]
@@ -224,12 +229,14 @@ class HorizonEngine(Engine):
             bar.spread,
             bar.problem,
             self.arrivals[index].veto,
-            self._unit(index) if policy.in_units else 1.0,
+            feed.unit.at(bar) if policy.in_units or bar.session else 1.0,
+            feed.unit.time_factor(bar) if bar.session else 1.0,
             bar.part,
             bar.volatility,
             costs,
         )
-        return self._assess(signal, features)
+        policy.assess(signal, features)
+        return signal
 
     def _signal(self, feed: int, sign: int | None, costs: Costs) -> Signal:
         recorded = self._current(feed)
@@ -263,12 +270,12 @@ class HorizonEngine(Engine):
         if not recorded[0].proposed:
             signal.refit, recorded[0] = recorded[0].refit, signal
             signal.proposed = True
-            self._note(signal)
+            self.log.note(signal)
             return signal
-        signal = self._new_signal(signal.feed, signal.sign, signal.costs, self.rows + 1)
+        signal = self._new_signal(signal.feed, signal.sign, signal.costs, self.log.rows + 1)
         signal.scores = False
         recorded.append(signal)
-        self._add_row(signal)
+        self.log.open(signal, feed.forecaster.trainer.fits)
         return signal
 
     def _current(self, feed: int | None) -> Sequence[Signal]:
@@ -321,7 +328,7 @@ class HorizonEngine(Engine):
             if not trainer.learns:
                 trainer.check_same(index, feed.forecaster.matrix, bar.long)
             for signal in self._current(index):
-                if signal.id == self.rows and signal.scaled is not None:
+                if signal.id == self.log.rows and signal.scaled is not None:
                     self._check_same_functions(signal)
 
     def _check_same_functions(self, signal: Signal) -> None:

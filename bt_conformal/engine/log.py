@@ -5,12 +5,15 @@ import struct
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
+from math import nan
 from typing import IO, Any
 
 import numpy as np
 import pandas as pd
 
+from bt_conformal.engine.signal import Signal
 from bt_conformal.prices.clock import from_day_numbers
+from bt_conformal.state import Stateful
 
 _MEASURES = ("forecast", "lower", "upper", "outcome", "confidence", "scale", "volatility", "weight")
 FIELDS = {
@@ -26,6 +29,31 @@ FIELDS = {
 _pack = struct.Struct("=" + "".join(FIELDS.values())).pack
 _RECORD = np.dtype(list(FIELDS.items()))
 _CHUNK_BYTES = 4096 * _RECORD.itemsize
+
+
+def row_of(signal: Signal) -> tuple[Any, ...]:
+    """A signal's values for ``FIELDS``."""
+    candidate = signal.candidate
+    interval = candidate.interval
+    return (
+        signal.id,
+        signal.time,
+        signal.feed,
+        signal.sign,
+        interval.forecast,
+        interval.lower,
+        interval.upper,
+        nan if signal.spans_gap else signal.outcome,
+        interval.confidence,
+        interval.scale,
+        signal.volatility,
+        signal.weight,
+        signal.settled,
+        candidate.ready,
+        signal.proposed,
+        signal.refit,
+        signal.reason,
+    )
 
 
 def decision_frame(columns: Any, feeds: Sequence[str], reasons: np.ndarray) -> pd.DataFrame:
@@ -46,24 +74,59 @@ def decision_frame(columns: Any, feeds: Sequence[str], reasons: np.ndarray) -> p
     )
 
 
-class DecisionLog:
-    """Settled decisions, packed into about 100 bytes each.
+class DecisionLog(Stateful):
+    """A row for each recorded signal. Once its outcome is known, it is packed into about 100 bytes.
 
     With ``spill``, a long log moves to an unnamed temporary file, so memory stays level and no row is lost.
+
+    Attributes
+    ----------
+    rows
+        How many there have been, over all restarts.
+    changes
+        A journal sets a list here, which gets each signal that changes, and each alarm.
+    replaying
+        A journal is repeating what it holds already, so nothing is packed.
     """
+
+    STATE = ("rows", "_fits_seen")
 
     def __init__(self, feeds: Sequence[str], spill: bool) -> None:
         self._feeds = list(feeds)
+        self.rows, self._fits_seen = 0, [0] * len(feeds)
+        self.changes: list[Any] | None = None
+        self.replaying = False
         self._codes: dict[str, int] = {}
         self._recent = bytearray()
         self._store: IO[bytes] = io.BytesIO()
         self._stored = 0
         self._spill = spill
 
-    def append(self, row: tuple[Any, ...]) -> None:
-        self._recent += self._packed(row)
-        if len(self._recent) % _CHUNK_BYTES == 0:
-            self._store_recent()
+    def open(self, signal: Signal, fits: int) -> None:
+        """Count a new row, whose feed's model has been fitted ``fits`` times."""
+        self.rows += 1
+        if fits != self._fits_seen[signal.feed]:
+            signal.refit, self._fits_seen[signal.feed] = True, fits
+        if self.changes is not None:
+            self.changes.append(signal)
+
+    def note(self, change: Any) -> None:
+        if self.changes is not None:
+            self.changes.append(change)
+
+    def close(self, signal: Signal) -> None:
+        """Keep a row that will change no more."""
+        if self.changes is not None:
+            self.changes.append(signal)
+        if not self.replaying:
+            self._recent += self._packed(row_of(signal))
+            if len(self._recent) % _CHUNK_BYTES == 0:
+                self._store_recent()
+
+    def changed_rows(self) -> list[tuple[Any, ...]]:
+        """The rows that are new or changed since ``changes`` was cleared."""
+        changed = {each.id: each for each in self.changes or () if isinstance(each, Signal)}
+        return [*map(row_of, changed.values())]
 
     def frames(self, pending: Iterable[tuple[Any, ...]], chunks: int = 1) -> Iterator[pd.DataFrame]:
         """The log in pieces of bounded size, in the order of settling, then the ``pending`` rows."""

@@ -1,6 +1,6 @@
 """From a forecast to an interval and a weight, and what outcomes teach about both."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,8 +18,15 @@ from bt_conformal.models.kinds import learns
 from bt_conformal.rules.combined import combine, members
 from bt_conformal.rules.downside_budget import DownsideBudget
 from bt_conformal.rules.loss_rate import LossRate
-from bt_conformal.rules.lower_bound import LowerBound
-from bt_conformal.rules.protocol import NO_FORECAST, Candidate, RuleContext, RuleState, Settlement, reason_for
+from bt_conformal.rules.protocol import (
+    NO_FORECAST,
+    Candidate,
+    LowerBound,
+    RuleContext,
+    RuleState,
+    Settlement,
+    reason_for,
+)
 from bt_conformal.state import Stateful
 
 _LOOSEST_SIZING_ALPHA = 0.1
@@ -79,6 +86,13 @@ class Policy(Stateful):
 
     The engine reaches it by `assess`, `propose`, `cancel` and `settle` alone, so a record of those calls
     can be replayed under another alpha or rule.
+
+    Attributes
+    ----------
+    on_error
+        Takes what a user's rule, calibrator or function raises. If it returns, the run carries on.
+    on_alarm
+        Takes each alarm, and the feed whose outcome set it off.
     """
 
     STATE = ("streams",)
@@ -105,31 +119,19 @@ class Policy(Stateful):
         self.fallback = 0.0 if model_trades else float(combine(gate.rule).fallback)
         self._names = [feed.name for feed in feeds]
         self._signs = [SIGNS[side] for side in gate.sides]
+        self.on_error: Callable[[Exception], None] = _raise
+        self.on_alarm: Callable[[Alarm, int], None] = lambda alarm, feed: None
         self._fresh: Signal | None = None  # It was weighed after the rules last changed.
         self._prepared: dict[tuple[int, int], tuple[np.ndarray, Any]] = {}
 
     def assess(self, signal: Signal, features: FeatureRow | None) -> None:
         """Give a signal its interval, and the weight that it would get. Nothing else changes."""
-        stream = self.stream_of[signal.feed]
-        interval, ready, unit = NO_FORECAST, stream.ready and signal.problem != "warm_up", signal.unit
-        if not signal.problem:
-            if signal.part:
-                unit *= self._scale_of_part(stream, signal, features)
-            calibrator = stream.calibrators[signal.part]
-            batch, row = (None, 0) if features is None else (self._prepare(signal, features), features.row)
-            if unit == 1.0:
-                interval = signal.scaled = calibrator.issue(signal.forecast, signal.spread, batch, row)
-            elif unit > 0:
-                signal.scaled = calibrator.issue(signal.forecast / unit, signal.spread / unit, batch, row)
-                interval = _times(signal.scaled, unit, signal)
-            else:
-                interval, ready = Interval(-np.inf, np.inf, signal.forecast, provisional=True), False
-            if signal.part and interval.lower == -np.inf and interval.confidence != interval.confidence:
-                ready = False  # No night, or no opening, has been scored yet.
-        fields = signal.id, self._names[signal.feed], signal.sign, signal.time, interval, ready, 1.0
-        signal.candidate = _new(Candidate, fields)
-        signal.weight, signal.reason = self._weigh(stream, signal, signal.candidate)
-        self._fresh = signal
+        try:
+            self._assess(signal, features)
+        except Exception as error:
+            self.on_error(error)
+            signal.problem, signal.scaled = "model_error", None
+            self._assess(signal, None)
 
     def propose(
         self, signals: Sequence[Signal], values: Sequence[float], exposures: Sequence[float]
@@ -169,15 +171,46 @@ class Policy(Stateful):
         if signal.scaled is None or self._alpha <= _LOOSEST_SIZING_ALPHA:
             return interval.forecast - interval.lower
         calibrator = self.stream_of[signal.feed].calibrators[signal.part]
-        return unit_of(signal) * calibrator.half_width(signal.scaled, _LOOSEST_SIZING_ALPHA)
+        return signal.unit * calibrator.half_width(signal.scaled, _LOOSEST_SIZING_ALPHA)
 
     def cancel(self, signal: Signal) -> None:
         """Forget a proposed signal whose entry never filled."""
         self._fresh = None
         self.stream_of[signal.feed].rule.cancel(signal.candidate, signal.rule_weight)
 
-    def settle(self, signal: Signal) -> Sequence[Alarm]:
+    def settle(self, signal: Signal) -> None:
         """Learn from a signal's outcome, which is NaN if it can never be known."""
+        try:
+            alarms = self._settle(signal)
+        except Exception as error:
+            self.on_error(error)
+            return
+        for alarm in alarms:
+            self.on_alarm(alarm._replace(feed=self.stream_of[signal.feed].name), signal.feed)
+
+    def _assess(self, signal: Signal, features: FeatureRow | None) -> None:
+        stream = self.stream_of[signal.feed]
+        interval, ready, unit = NO_FORECAST, stream.ready and signal.problem != "warm_up", signal.unit
+        if not signal.problem:
+            if signal.part not in stream.calibrators:
+                stream.calibrators[int(signal.part)] = stream.new_part("calibrators")
+            calibrator = stream.calibrators[signal.part]
+            batch, row = (None, 0) if features is None else (self._prepare(signal, features), features.row)
+            if unit == 1.0:
+                interval = signal.scaled = calibrator.issue(signal.forecast, signal.spread, batch, row)
+            elif unit > 0:
+                signal.scaled = calibrator.issue(signal.forecast / unit, signal.spread / unit, batch, row)
+                interval = _times(signal.scaled, unit, signal)
+            else:
+                interval, ready = Interval(-np.inf, np.inf, signal.forecast, provisional=True), False
+            if signal.part and interval.lower == -np.inf and interval.confidence != interval.confidence:
+                ready = False  # No night, or no opening, has been scored yet.
+        fields = signal.id, self._names[signal.feed], signal.sign, signal.time, interval, ready, 1.0
+        signal.candidate = _new(Candidate, fields)
+        signal.weight, signal.reason = self._weigh(stream, signal, signal.candidate)
+        self._fresh = signal
+
+    def _settle(self, signal: Signal) -> Sequence[Alarm]:
         stream, scaled, outcome = self.stream_of[signal.feed], signal.scaled, signal.outcome
         candidate, self._fresh = signal.candidate, None
         if stream.rule_learns and (scaled is not None or signal.proposed):
@@ -185,10 +218,9 @@ class Policy(Stateful):
             stream.rule.settle(candidate, _new(Settlement, result))
         if scaled is None or outcome != outcome or not signal.scores:
             return ()
+        missed = stream.calibrators[signal.part].update(scaled, outcome / signal.unit)
         if signal.part:
-            stream.calibrators[signal.part].update(scaled, outcome / unit_of(signal))
             return ()
-        missed = stream.calibrators[0].update(scaled, outcome / signal.unit)
         if not stream.ready:
             stream.count_towards_ready(signal.time)
         if not candidate.ready:
@@ -196,18 +228,12 @@ class Policy(Stateful):
         # Halted entries still count on paper, or an alarm about entries could never clear.
         passed = signal.proposed and signal.reason in ("passed", "alarm")
         interval = candidate.interval
-        width = max(2 * (interval.forecast - interval.lower), 0.0)
+        # A busy hour is no change of width.
+        width = max(2 * (interval.forecast - interval.lower), 0.0) / signal.time_factor
         if self._shares_units:
-            # Or a calm feed and a wild one would look like a change of width.
-            width /= stream.usual_units.update(signal.feed, signal.unit)
+            # Nor is a wild feed after a calm one.
+            width /= stream.usual_units.update(signal.feed, signal.unit / signal.time_factor)
         return stream.watch.observe(missed, width, passed, outcome > 0)
-
-    def _scale_of_part(self, stream: Stream, signal: Signal, features: FeatureRow | None) -> float:
-        """Nights and openings are scored in multiples of the regular bars' scale, which is kept fresh."""
-        if signal.part not in stream.calibrators:
-            stream.calibrators[int(signal.part)] = stream.new_part("calibrators")
-        regular = stream.calibrators[0]
-        return regular.issue(0.0, 0.0, None, 0).scale if features is None else 1.0
 
     def _propose_alone(self, signal: Signal, exposure: float) -> tuple[Interval, str]:
         stream, candidate = self.stream_of[signal.feed], signal.candidate
@@ -249,19 +275,16 @@ def weighs_size(gate: Gate) -> bool:
     return not all(type(rule) in (LowerBound, LossRate, DownsideBudget) for rule in members(gate.rule))
 
 
+def _raise(error: Exception) -> None:
+    raise error
+
+
 def _is_learner(scale: Any) -> bool:
     return hasattr(scale, "fit") and learns(scale)
 
 
 def _is_weighable(signal: Signal) -> bool:
     return signal.candidate.ready and not signal.problem
-
-
-def unit_of(signal: Signal) -> float:
-    """What the calibrator's own interval was multiplied by."""
-    if signal.part and signal.scaled is not None:
-        return signal.candidate.interval.scale / signal.scaled.scale
-    return signal.unit
 
 
 def _times(scaled: Interval, unit: float, signal: Signal) -> Interval:

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from math import nan
-from typing import Any
 
 from bt_conformal.calibration.interval import Interval
 from bt_conformal.outcomes.costs import Costs
@@ -26,7 +25,8 @@ class Signal:
     spread: float
     problem: str  # Why there is no forecast; empty when there is one.
     veto: str  # A reason to pass nothing on this bar.
-    unit: float  # The feed's own scale, where feeds share a calibrator; NaN while it is unknown.
+    unit: float  # What its outcome is divided by before it is scored; NaN while that is unknown.
+    time_factor: float  # The part of the unit that follows the time of day.
     part: int  # Of the trading session.
     volatility: float
     costs: Costs
@@ -44,27 +44,3 @@ class Signal:
     scores: bool = True  # Whether a model or a calibrator may learn from the outcome.
     spans_gap: bool = False  # Bars were missed, so the outcome is what an entry made, not the horizon's.
     spans_split: bool = False  # The outcome is the account's, but says nothing about the forecast.
-
-    def row(self) -> tuple[Any, ...]:
-        """The values for :data:`bt_conformal.engine.log.FIELDS`."""
-        candidate = self.candidate
-        lower, upper, forecast, scale, confidence = candidate.interval[:5]
-        return (
-            self.id,
-            self.time,
-            self.feed,
-            self.sign,
-            forecast,
-            lower,
-            upper,
-            nan if self.spans_gap else self.outcome,
-            confidence,
-            scale,
-            self.volatility,
-            self.weight,
-            self.settled,
-            candidate.ready,
-            self.proposed,
-            self.refit,
-            self.reason,
-        )

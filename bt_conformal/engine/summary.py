@@ -15,7 +15,7 @@ _SHORT_RUN = 16_384  # Decisions that are tabled once. More are read in pieces, 
 
 def run_summary(engine: Engine) -> dict[str, dict[str, Any]]:
     """What :func:`summarize` gives, plus what only the engine knows."""
-    whole = [engine.frame()] if engine.rows <= _SHORT_RUN else None
+    whole = [engine.frame()] if engine.log.rows <= _SHORT_RUN else None
 
     def frames() -> Iterable[pd.DataFrame]:
         return whole or engine.frames()

@@ -1,17 +1,17 @@
 """One feed's bars, checked, with their features."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from math import nan
 from operator import itemgetter
 
 import numpy as np
 
-from bt_conformal.engine.screened_feed import ScreenedFeed
 from bt_conformal.features import bars as lines
 from bt_conformal.features.bars import Rows
-from bt_conformal.features.features import FeatureRows
+from bt_conformal.features.features import FeatureRows, Features
 from bt_conformal.outcomes.sessions import GapCloser, Sessions
-from bt_conformal.prices.screen import FILLER, SPLIT
+from bt_conformal.prices.screen import FILLER, SPLIT, PriceScreen
 from bt_conformal.state import Stateful
 
 # The columns of `Tape.market`. Market orders fill at PRICE: the open, or the close under cheat-on-close.
@@ -19,6 +19,48 @@ from bt_conformal.state import Stateful
 TIME, PRICE, HIGH, LOW, CLOSE, FAULT, SPLITS, PART, SESSION = range(9)
 # The columns of `Tape.features`: the volatility, whether the model can take the row, then the features.
 VOLATILITY, USABLE, VALUES = range(3)
+
+
+class ScreenedFeed(Stateful):
+    """The way from a feed's bars to its features, which splits, fillers and bad prices do not pass.
+
+    A feed that is not ``modelled`` may be a spread or a rate, so the features get all of its bars.
+    Only where it has volume, and so is something traded, is a jump in it taken for a split.
+    """
+
+    STATE = ("screen", "splits")
+
+    def __init__(self, feed: int, features: Features, modelled: bool, on_close: bool) -> None:
+        self.feed, self.features, self._modelled = feed, features, modelled
+        self.screen = PriceScreen(needs_open=not on_close)
+        self.splits: list[float] = []  # The time of the first bar after each.
+
+    def add(self, bars: np.ndarray, shown: np.ndarray) -> list[int]:
+        """Screen these new bars, give the features their ``shown`` form, and return each one's code."""
+        codes = self.screen.extend(bars)
+        if not any(codes):
+            self.features.add(self.feed, shown)
+            return codes
+        kept, jumps = np.array(codes) < FILLER, np.array(codes) == SPLIT
+        if not self._modelled:
+            kept[:], jumps = True, jumps & (bars[:, lines.VOLUME] > 0)
+        for place, (start, end) in enumerate(pairwise([0, *np.flatnonzero(jumps), len(bars)])):
+            if place:
+                self.features.restart(self.feed)
+                self.splits.append(bars.item(start, lines.TIME))
+            if kept[start:end].any():
+                self.features.add(self.feed, shown[start:end][kept[start:end]])
+        return codes
+
+    def split_between(self, after: float, until: float) -> bool:
+        return any(after < time <= until for time in self.splits)
+
+    def amend(self, bar: np.ndarray, shown: np.ndarray) -> bool:
+        """Replace the features' last bar by its finished values, and say whether that was done."""
+        amended = self.screen.amend(bar.tolist()) or not self._modelled
+        if amended:
+            self.features.amend(self.feed, shown)
+        return amended
 
 
 class Tape(Stateful):

@@ -59,7 +59,8 @@ class TradeEngine(Engine):
             signal.settled = self.tapes[signal.feed].latest(TIME)
             if self.screened[signal.feed].split_between(signal.time, signal.settled):
                 signal.scores, signal.spans_split = False, True
-            self._settle(signal)
+            self.log.close(signal)
+            (self._hold_back if self.pooled else self._learn)(signal)
 
     def drop_trade(self, trade: int) -> None:
         super().drop_trade(trade)
@@ -67,12 +68,12 @@ class TradeEngine(Engine):
             self._examples.pop(trade, None)
             self.policy.cancel(signal)
             signal.proposed = False  # It was never a trade.
-            self._note(signal)
-            if not self.replaying:
-                self.log.append(signal.row())
+            self.log.close(signal)
 
     def _learn(self, signal: Signal) -> None:
-        super()._learn(signal)
+        self.policy.settle(signal)
+        if self._ready_made and signal.scores:
+            self._check_units(signal)
         example = self._examples.pop(signal.id, None)
         if example is not None and signal.scores and signal.outcome == signal.outcome:
             trainer, example[TARGET] = self.trainer_of[signal.feed], signal.outcome
@@ -127,21 +128,22 @@ class TradeEngine(Engine):
             else:
                 problem = missing_features(tape.latest(FAULT), tape.failed, trainer.fitted)
         unit = trainer.unit(volatility) if self.policy.in_units else 1.0
-        about = problem, self.arrivals[feed].veto, unit, 0, volatility, costs
+        about = problem, self.arrivals[feed].veto, unit, 1.0, 0, volatility, costs
         signal = Signal(identity, feed, sign or self._signs[0], time, forecast, spread, *about)
-        return self._assess(signal, features), example
+        self.policy.assess(signal, features)
+        return signal, example
 
     def _judge_legs(self, proposals: Sequence[Proposal]) -> list[Verdict]:
         signals = []
         for feed, sign, costs, *_ in proposals:
-            signal, example = self._new_signal(feed, sign, costs, self.rows + 1)
+            signal, example = self._new_signal(feed, sign, costs, self.log.rows + 1)
             self._open[signal.id], self._last_problem = signal, signal.problem
             if example is not None:
                 self._examples[signal.id] = example
             if signal.problem and signal.problem != "warm_up":
                 self.skipped[signal.problem] += 1
             self._newest[feed] = self.bar_count(feed), [*(each.id for each in self._current(feed)), signal.id]
-            self._add_row(signal)
+            self.log.open(signal, self.trainer_of[feed].fits)
             signals.append(signal)
         return self._verdicts(signals, self._propose(signals, proposals))
 
@@ -176,7 +178,7 @@ class TradeEngine(Engine):
             sentence += (
                 "; only trades that had features count, and only those opened after the fit calibrate it"
             )
-        if self.rows and (why := self.features.why_unusable(feed)):
+        if self.log.rows and (why := self.features.why_unusable(feed)):
             sentence += f"; besides, {why}"
         if len(self.trainers) > 1:
             return f"{sentence}. Pooling would help: set pool=True, so that all feeds' trades count together."

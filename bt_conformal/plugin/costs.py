@@ -63,8 +63,27 @@ def broker_costs(broker: Any, scheme: Any, size: float, price: float) -> Costs:
     return Costs(0.0, commission, fee, settings.slip_perc, points, capped)
 
 
+class ClosesOnly:
+    """The feeds that have had no bar with a range, within which backtrader would keep slippage."""
+
+    def __init__(self, broker: Any, datas: list[Any]) -> None:
+        self.feeds = {id(data): data for data in datas} if caps_slippage(broker) else {}
+
+    def holds(self, data: Any) -> bool:
+        """Ask on each of the feed's bars, for as long as the answer is yes."""
+        if id(data) in self.feeds and len(data) and data.high[0] > data.low[0]:
+            del self.feeds[id(data)]
+        return id(data) in self.feeds
+
+
 class BrokerCosts:
-    """Each feed's costs, worked out again only when its scheme changes or depends on the order's size."""
+    """Each feed's costs, from its commission scheme and the broker's slippage.
+
+    Attributes
+    ----------
+    steady
+        A feed's costs if they hold while the broker's ``schemes`` stay as they are, or else ``None``.
+    """
 
     def __init__(self, strategy: Any, model_trades: bool, last_close: Callable[[int], float]) -> None:
         self._strategy, self._broker, self._model_trades = strategy, strategy.cerebro.broker, model_trades
@@ -73,7 +92,14 @@ class BrokerCosts:
         self._costs = [Costs()] * len(self._datas)
         self.sizes = [0.0] * len(self._datas)  # Of each feed's last entry.
         self._real = is_real(self._broker)
-        self._ranged: set[int] = set()  # The feeds that have had a bar with a high above its low.
+        self._closes_only = ClosesOnly(self._broker, self._datas)
+        lookup = getattr(self._broker.getcommissioninfo, "__func__", None)
+        self._goes_by_table = not self._real and lookup is bt.BrokerBase.getcommissioninfo
+        self.note_schemes()
+
+    def note_schemes(self) -> None:
+        self.schemes = dict(self._broker.comminfo)
+        self.steady: list[Costs | None] = [None] * len(self._datas)
 
     def check_known(self, names: list[str]) -> None:
         """Refuse to take a live broker's costs for zero. Feeds without a name here are not judged."""
@@ -93,10 +119,10 @@ class BrokerCosts:
         if scheme is not self._schemes[feed]:
             self._work_out(feed, scheme)
         costs = self._costs[feed]
-        if costs.capped and feed not in self._ranged:
-            if not data.high[0] > data.low[0]:  # A file of closes has no range to cap it.
-                return costs._replace(capped=False)
-            self._ranged.add(feed)
+        if costs.capped and self._closes_only.holds(data):
+            return costs._replace(capped=False)
+        if self._goes_by_table and scheme is self._schemes[feed]:
+            self.steady[feed] = costs
         return costs
 
     def _work_out(self, feed: int, scheme: Any) -> None:

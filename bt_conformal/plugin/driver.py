@@ -1,6 +1,6 @@
 """One strategy's run through the engine."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from itertools import count
 from math import nan
@@ -16,8 +16,7 @@ from bt_conformal.errors import SettingError
 from bt_conformal.live.journal import Journal
 from bt_conformal.outcomes.costs import Costs
 from bt_conformal.plugin.costs import BrokerCosts, fills_on_close
-from bt_conformal.plugin.feeds.feed_set import FeedSet
-from bt_conformal.plugin.feeds.readers import BarReader
+from bt_conformal.plugin.feeds.readers import BarReader, FeedSet
 from bt_conformal.plugin.indicators import indicator_source
 from bt_conformal.plugin.internals.feeds import is_live, is_preloaded, line_names, name_of, origin
 from bt_conformal.plugin.internals.indicators import period_of
@@ -65,7 +64,15 @@ class Entry(NamedTuple):
 
 
 class Driver:
-    """Feeds the engine from a running Cerebro, and answers for it."""
+    """Feeds the engine from a running Cerebro, and answers for it.
+
+    Attributes
+    ----------
+    bar_finished
+        False before the broker's turn, when the feeds already show a close that nobody may use.
+    bar_read
+        Whether every feed's finished bar has been taken. Both are reset on each turn.
+    """
 
     def __init__(self, strategy: Any, gate: Gate, model_trades: bool, **engine_options: Any) -> None:
         self._strategy, self._cerebro, self._broker = strategy, strategy.cerebro, strategy.cerebro.broker
@@ -92,12 +99,14 @@ class Driver:
         self._indexes = {id(data): index for index, data in enumerate(strategy.datas)}
         self._unrecorded = count(1)
         self._broker_costs = BrokerCosts(strategy, model_trades, lambda feed: self.engine.last_close(feed))
-        self._costs: Callable[[int], Costs] = self._broker_costs.of
-        if gate.cost == "broker":
-            self._broker_costs.check_known([feed.name if feed.gated else "" for feed in feeds])
-        else:
-            self._costs = ([Costs(float(gate.cost))] * len(feeds)).__getitem__
         self._forecasts_bars = gate.outcome == "horizon"
+        self._fixed_costs: Sequence[Costs] = ()  # Of each feed's bars.
+        if gate.cost != "broker":
+            self._fixed_costs = [Costs(float(gate.cost))] * len(feeds)
+        else:
+            self._broker_costs.check_known([feed.name if feed.gated else "" for feed in feeds])
+            if not self._forecasts_bars:  # Trades need costs only at their entries.
+                self._fixed_costs = [Costs()] * len(feeds)
         self._weighs_size = model_trades and weighs_size(gate)
         self._closes: list[tuple[int, float]] = []  # Of trades, on a bar that the engine has yet to see.
         self._arrivals = list(self._engine.arrivals)
@@ -105,16 +114,7 @@ class Driver:
         watched = model_trades or gate.journal is not None or gate.on_alarm is not None
         self._may_wait = is_preloaded(self._cerebro) and not watched
         self._has_indicators = any(indicators)
-        self._bar_finished = self._bar_read = False
-
-    @property
-    def bar_finished(self) -> bool:
-        """Before the broker's turn, the feeds already show a close that neither gate nor strategy may use."""
-        return self._bar_finished
-
-    @bar_finished.setter
-    def bar_finished(self, finished: bool) -> None:
-        self._bar_finished, self._bar_read = finished, False
+        self.bar_finished = self.bar_read = False
 
     @property
     def engine(self) -> Engine:
@@ -149,11 +149,11 @@ class Driver:
 
     def catch_up(self) -> None:
         """Decide on each feed's new bar."""
-        if not self._bar_read:  # Or each entry would scan every feed.
+        if not self.bar_read:  # Or each entry would scan every feed.
             for readers in self.feeds.steps():
                 self._step(readers)
             # A timer comes before the strategy's indicators have moved, and their feeds wait for them.
-            self._bar_read = self._bar_finished and not (self._has_indicators and self.feeds.behind)
+            self.bar_read = self.bar_finished and not (self._has_indicators and self.feeds.behind)
         if self._closes:
             self._report_closes()
 
@@ -225,7 +225,11 @@ class Driver:
         # An order's own price is by default the bar's close, which may not be known yet.
         price = entry.price if self.bar_finished else self.engine.last_close(index)
         value = abs(entry.size * price) * self._broker.getcommissioninfo(data).p.mult
-        return Proposal(index, entry.sign, self._costs(index), value, value / equity if equity > 0 else nan)
+        return Proposal(index, entry.sign, self.costs_of(index), value, value / equity if equity > 0 else nan)
+
+    def costs_of(self, feed: int) -> Costs:
+        """For an entry now."""
+        return self._broker_costs.of(feed) if self._engine.gate.cost == "broker" else self._fixed_costs[feed]
 
     def index_of(self, data: Any) -> int:
         if id(data) not in self._indexes:
@@ -242,24 +246,24 @@ class Driver:
         if data is None:
             data = self._strategy.datas[engine.best_feed]
         index = self.index_of(data)
-        decision = engine.look(index, sign, None if self._forecasts_bars else self._costs(index))
+        decision = engine.look(index, sign, None if self._forecasts_bars else self.costs_of(index))
         refusal = self.feeds.refusal(data)
         return decision._replace(passed=False, reason=refusal) if refusal else decision
 
     def catch_up_if_due(self) -> None:
-        if self._running and self._bar_finished:
+        if self._running and self.bar_finished:
             self.catch_up()
 
     def _step(self, readers: list[BarReader]) -> None:
         if not readers:
             return
         journal, fault = self.journal, self.journal.fault if self.journal else ""
-        latest, arrivals = self._arrivals, []
+        if self._broker.comminfo != self._broker_costs.schemes:
+            self._broker_costs.note_schemes()
+        latest, steady, arrivals = self._arrivals, self._fixed_costs or self._broker_costs.steady, []
         for reader in readers:
             index, veto = reader.index, reader.veto or fault
-            arrival = latest[index]
-            # Trades need costs only at their entries.
-            costs = self._costs(index) if self._forecasts_bars else arrival.costs
+            arrival, costs = latest[index], steady[index] or self._broker_costs.of(index)
             exposure = self._exposure(reader) if self._weighs_size else 1.0
             if arrival != (index, costs, veto, reader.after_gap, exposure):
                 arrival = latest[index] = Arrival(index, costs, veto, reader.after_gap, exposure)

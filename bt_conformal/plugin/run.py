@@ -2,19 +2,37 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from bt_conformal.errors import SettingError
-from bt_conformal.plugin.driver import feed_names
+from bt_conformal.plugin.driver import Driver, feed_names
 from bt_conformal.plugin.gate_analyzer import find_gate_analyzer
 from bt_conformal.plugin.internals import runs
 from bt_conformal.plugin.internals.hooks import Hooks
 from bt_conformal.plugin.internals.strategies import TwoBooks
 from bt_conformal.plugin.orders.desk import OrderDesk
+from bt_conformal.plugin.orders.followed import FollowedAccount
 from bt_conformal.plugin.orders.judge import TradeJudge
 from bt_conformal.plugin.orders.position import NetPosition
 from bt_conformal.plugin.orders.restart import Restart
+from bt_conformal.plugin.orders.simulated import SimulatedAccount
+
+
+@dataclass
+class _Gated:
+    """What runs one strategy's gate."""
+
+    driver: Driver
+    judge: TradeJudge
+    restart: Restart | None = None  # With a journal.
+    ending: ExitStack = field(default_factory=ExitStack)
+
+    def report_trades(self) -> None:
+        changed = self.judge.report()
+        if self.restart is not None:
+            self.restart.record_trades(changed)
 
 
 class GatedRun:
@@ -25,12 +43,13 @@ class GatedRun:
 
     def __init__(self, cerebro: Any) -> None:
         self._cerebro, self.strategies = cerebro, cerebro.runningstrats
-        self._desk = OrderDesk(cerebro.broker)
+        self._broker, self._desk = cerebro.broker, OrderDesk(cerebro.broker)
         self._router = self._desk.router
         self._books: dict[int, TwoBooks] = {}
-        self._judges: dict[int, TradeJudge] = {}
-        self._restarts: dict[int, Restart] = {}
-        self._drivers: dict[int, ExitStack] = {}
+        self._gated: dict[int, _Gated] = {}
+        account = self._desk.account
+        self._simulated = account if isinstance(account, SimulatedAccount) else None
+        self._followed = account if isinstance(account, FollowedAccount) else None
         self._undo = ExitStack()
         self._undo.callback(vars(cerebro).pop, "gated_run")
         self._undo.callback(self._desk.close)
@@ -51,9 +70,9 @@ class GatedRun:
 
     def close(self, error: BaseException | None = None) -> None:
         with self._undo:
-            while self._drivers:
-                driver = self._drivers.popitem()[1]
-                driver.__exit__(error and type(error), error, error and error.__traceback__)  # type: ignore[arg-type]
+            while self._gated:
+                ending = self._gated.popitem()[1].ending
+                ending.__exit__(error and type(error), error, error and error.__traceback__)  # type: ignore[arg-type]
 
     def _hooks(self, target: Any) -> Hooks:
         hooks = Hooks(target)
@@ -80,8 +99,8 @@ class GatedRun:
                 self.join(strategy).divide_notices()
             if (gate_analyzer := find_gate_analyzer(strategy)) is not None:
                 self._open_gate(strategy, gate_analyzer)
-        left = {name for restart in self._restarts.values() for name in restart.waiting}
-        on_paper = all(not judge.sends_orders for judge in self._judges.values())
+        left = {name for gated in self._gated.values() if gated.restart for name in gated.restart.waiting}
+        on_paper = all(not gated.judge.sends_orders for gated in self._gated.values())
         desk.holdings.on_placed = self._hold
         desk.holdings.start(feeds, first, feeds if on_paper else left)
         self._router.started = True
@@ -94,31 +113,28 @@ class GatedRun:
 
     def _open_gate(self, strategy: Any, gate_analyzer: Any) -> None:
         key, driver = id(strategy), gate_analyzer.open(self._router)
-        self._drivers[key] = ExitStack()
-        self._drivers[key].enter_context(driver.running())
-        self._router.judges[key] = self._judges[key] = judge = TradeJudge(driver, gate_analyzer.refuses)
+        self._gated[key] = gated = _Gated(driver, TradeJudge(driver, gate_analyzer.refuses))
+        gated.ending.enter_context(driver.running())
+        self._router.judges[key] = gated.judge
         if driver.journal is not None:
-            self._restarts[key] = Restart(strategy, judge, driver.journal, self._desk)
-
-    def _report(self, key: int) -> None:
-        changed = self._judges[key].report()
-        if key in self._restarts:
-            self._restarts[key].record_trades(changed)
+            gated.restart = Restart(strategy, gated.judge, driver.journal, self._desk)
 
     def _turn_of_broker(self) -> None:
-        router = self._router
-        for restart in self._restarts.values():
-            if restart.waiting:
-                restart.resume(gate_has_looked=False)
+        router, simulated, reports = self._router, self._simulated, []
+        for gated in self._gated.values():
+            if gated.restart is not None and gated.restart.waiting:
+                gated.restart.resume(gate_has_looked=False)
         if router.orders:
             router.flush()
-        reports = self._desk.account.step()
-        if self._desk.holdings.live:
-            self._desk.holdings.check()
-        for key, judge in self._judges.items():
-            if judge.changes:
-                self._report(key)
-            judge.driver.bar_finished = True
+        at_rest = simulated and simulated.resting_cash == self._broker.cash and not any(simulated.inboxes)
+        if not at_rest or router.orders or router.open_trades:
+            reports = self._desk.account.step()
+            if self._desk.holdings.live:
+                self._desk.holdings.check()
+        for gated in self._gated.values():
+            if gated.judge.changes:
+                gated.report_trades()
+            gated.driver.bar_finished, gated.driver.bar_read = True, False
         for order in reports:
             self._books_of(order.owner).tell_account(order)
         notices = router.paper.notifs
@@ -129,28 +145,30 @@ class GatedRun:
     def _after_next(self, key: int) -> None:
         if self._router.orders:
             self._router.flush()
-        self._desk.account.settle()
-        if (judge := self._judges.get(key)) is not None:
-            driver = judge.driver
-            driver.catch_up()
-            driver.bar_finished = False
-            if judge.changes:
-                self._report(key)
-            if driver.journal is not None:
-                if self._restarts[key].waiting:
-                    self._restarts[key].resume(gate_has_looked=True)
-                if driver.engine.live:
-                    self._restarts[key].keep()
-                driver.journal.commit()
+        if self._followed is not None:
+            self._followed.settle()
+        if (gated := self._gated.get(key)) is None:
+            return
+        driver, restart = gated.driver, gated.restart
+        driver.catch_up()
+        driver.bar_finished = driver.bar_read = False
+        if gated.judge.changes:
+            gated.report_trades()
+        if restart is not None and driver.journal is not None:
+            if restart.waiting:
+                restart.resume(gate_has_looked=True)
+            if driver.engine.live:
+                restart.keep()
+            driver.journal.commit()
 
     def _after_stop(self, key: int) -> None:
         self._router.flush()
-        if key in self._drivers:
-            self._report(key)
-            if key in self._restarts:
-                self._restarts[key].record_trades(self._router.open_trades)
-                self._restarts[key].keep()
-            self._drivers.pop(key).close()
+        if (gated := self._gated.get(key)) is not None:
+            gated.report_trades()
+            if gated.restart is not None:
+                gated.restart.record_trades(self._router.open_trades)
+                gated.restart.keep()
+            self._gated.pop(key).ending.close()
 
     def _stop(self, strategy: Any, stop: Callable[[], None]) -> None:
         try:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bt_conformal.alarms.detector import Detector
+from bt_conformal.alarms.alarms import Detector
 from bt_conformal.errors import SettingError, check_count, check_fraction, check_positive
 from bt_conformal.risk.bounds import binomial_p_value
 from bt_conformal.risk.control import fixed_sequence

@@ -1,6 +1,7 @@
-"""What a rule is given, and what it must answer."""
+"""What a rule is given and must answer, with the default rule as the plainest case."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from datetime import datetime
 from math import inf, nan
 from typing import Any, NamedTuple
@@ -128,7 +129,7 @@ class Skip(float):
         return Skip, (self.reason,)
 
 
-UNBOUNDED = Skip("unbounded")
+UNBOUNDED, _NOT_ABOVE_ZERO = Skip("unbounded"), Skip("lower_bound")
 
 
 def reason_for(weight: float) -> str:
@@ -192,3 +193,26 @@ class Rule(ABC):
         # A journal compares this, so that it is never resumed under other settings.
         settings = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
         return f"{type(self).__name__}({settings})"
+
+
+@dataclass(frozen=True)
+class LowerBound(Rule):
+    """Pass an entry when the interval's lower bound is above zero.
+
+    A bar is then both passed and lost with probability at most alpha. That says little about the share
+    of passed entries that lose, which `LossRate` controls.
+    """
+
+    @property
+    def hit_floor(self) -> float:
+        return 0.5
+
+    def start(self, context: RuleContext) -> RuleState:
+        return _LowerBoundState()
+
+
+class _LowerBoundState(RuleState):
+    def weigh(self, candidate: Candidate) -> float:
+        if not is_bounded(candidate.interval):
+            return UNBOUNDED
+        return 1.0 if candidate.interval.lower > 0 else _NOT_ABOVE_ZERO

@@ -8,7 +8,7 @@ import pandas as pd
 
 from bt_conformal.engine.decision import REASONS
 from bt_conformal.engine.metrics import entries
-from bt_conformal.rules.lower_bound import LowerBound
+from bt_conformal.rules.protocol import LowerBound
 from bt_conformal.study.alphas import Loosening, find_alphas
 from bt_conformal.study.numbers import basis_points, number, percent, plural
 from bt_conformal.study.replay import Replayer

@@ -12,8 +12,7 @@ from bt_conformal.engine.policy import Policy
 from bt_conformal.engine.signal import Signal
 from bt_conformal.rules.combined import combine, members
 from bt_conformal.rules.expectancy import Expectancy
-from bt_conformal.rules.lower_bound import LowerBound
-from bt_conformal.rules.protocol import Candidate
+from bt_conformal.rules.protocol import Candidate, LowerBound
 from bt_conformal.rules.risk_cap import RiskCap
 from bt_conformal.rules.skip_worst import SkipWorst
 from bt_conformal.study.recalibration import Calibrated, Coverage, Series, recalibrated, series_of

@@ -9,6 +9,7 @@ from bt_conformal.calibration.calibrator import Calibrator
 from bt_conformal.calibration.interval import Interval
 from bt_conformal.engine.metrics import within
 from bt_conformal.engine.policy import Policy
+from bt_conformal.engine.signal import Signal
 from bt_conformal.rules.protocol import Candidate
 from bt_conformal.study.recording import ASSESS, SETTLE, Recording
 
@@ -89,8 +90,8 @@ def _stream_series(
     recording: Recording, outcomes: dict[int, float], known: np.ndarray, delay: int
 ) -> list[Series] | None:
     """A series for each part of the session."""
-    assessed = [recording.calls[place] for place in outcomes]
-    table = np.array([(x[3], nan if x[6] else x[4], x[5], x[9], unit) for _, x, _, unit in assessed])
+    assessed = [Signal(*recording.calls[place][1]) for place in outcomes]
+    table = np.array([(x.time, nan if x.problem else x.forecast, x.spread, x.part, x.unit) for x in assessed])
     days, spreads = table[:, 0], table[:, 2]
     if (np.diff(days) < 0).any() or (spreads > 0).any():
         return None
@@ -116,6 +117,6 @@ def _stream_series(
     for part in np.unique(parts[np.isfinite(forecasts)]).tolist():
         own = np.where(parts == part, forecasts, nan)
         asked = proposed & np.isfinite(own[rows])
-        about = assessed[0][1][1], int(part), lag * (2 * width - 1) - width + 1
+        about = assessed[0].feed, int(part), lag * (2 * width - 1) - width + 1
         series.append(Series(*about, own, results / units, units, days, signals[asked].tolist(), rows[asked]))
     return series

@@ -9,7 +9,6 @@ import pandas as pd
 
 from bt_conformal.engine.decision import Decision, Verdict
 from bt_conformal.engine.gate import Gate
-from bt_conformal.outcomes.costs import Costs
 from bt_conformal.plugin.driver import Driver, Entry
 from bt_conformal.plugin.gate_analyzer import GateAnalyzer
 from bt_conformal.plugin.orders.trade import Trade
@@ -36,9 +35,6 @@ class StudyDriver(Driver):
             if isinstance(policy, RecordingPolicy) and verdict.id > 0:
                 policy.note_verdict(verdict.id, *key[1:])
         return verdicts
-
-    def costs_of(self, feed: int) -> Costs:
-        return self._costs(feed)
 
     def _key(self, entry: Entry) -> EntryKey:
         return len(self._strategy), self.index_of(entry.data), entry.sign

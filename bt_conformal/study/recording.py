@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from bt_conformal.alarms.alarms import Alarm
 from bt_conformal.calibration.interval import Interval
 from bt_conformal.engine.gate import Gate
-from bt_conformal.engine.policy import FeatureRow, Policy, unit_of
+from bt_conformal.engine.policy import FeatureRow, Policy
 from bt_conformal.engine.signal import Signal
 from bt_conformal.features.bars import FeedSpec
 from bt_conformal.rules.protocol import Candidate
@@ -20,7 +19,7 @@ class Recording(NamedTuple):
     Attributes
     ----------
     calls
-        Plain tuples, as there are two a bar: ``(ASSESS, the signal's inputs, features, unit)``,
+        Plain tuples, as there are two a bar: ``(ASSESS, the signal's inputs, features)``,
         ``(PROPOSE, signals, values, exposures)``, ``(CANCEL, signal)`` and
         ``(SETTLE, signal, outcome, time, scores, spans_split)``.
     proposed
@@ -52,9 +51,10 @@ class RecordingPolicy(Policy):
         self._places[id(signal)] = len(self._calls)
         inputs = (
             *(signal.id, signal.feed, signal.sign, signal.time, signal.forecast, signal.spread),
-            *(signal.problem, signal.veto, signal.unit, signal.part, signal.volatility, signal.costs),
+            *(signal.problem, signal.veto, signal.unit, signal.time_factor, signal.part),
+            *(signal.volatility, signal.costs),
         )
-        self._calls.append((ASSESS, inputs, features, unit_of(signal)))
+        self._calls.append((ASSESS, inputs, features))
 
     def propose(
         self, signals: Sequence[Signal], values: Sequence[float], exposures: Sequence[float]
@@ -70,9 +70,9 @@ class RecordingPolicy(Policy):
         self._calls.append((CANCEL, self._places[id(signal)]))
         super().cancel(signal)
 
-    def settle(self, signal: Signal) -> Sequence[Alarm]:
+    def settle(self, signal: Signal) -> None:
         self._note_outcome(signal)
-        return super().settle(signal)
+        super().settle(signal)
 
     def finish(self) -> Recording:
         """A pool hears of an outcome a bar late, so the last ones are added here."""

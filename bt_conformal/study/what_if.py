@@ -10,7 +10,7 @@ import pandas as pd
 from bt_conformal.engine.gate import Gate
 from bt_conformal.errors import SettingError
 from bt_conformal.rules.expectancy import Expectancy
-from bt_conformal.rules.lower_bound import LowerBound
+from bt_conformal.rules.protocol import LowerBound
 from bt_conformal.rules.risk_cap import RiskCap
 from bt_conformal.rules.skip_worst import SkipWorst
 from bt_conformal.study.numbers import percent

@@ -7,8 +7,7 @@ import pytest
 
 from benchmarks.streams import alarms, bandit_stream
 from bt_conformal import Calibrator, SettingError
-from bt_conformal.alarms.alarms import KINDS, Watch
-from bt_conformal.alarms.detector import Detector
+from bt_conformal.alarms.alarms import KINDS, Detector, Watch
 from bt_conformal.state import load, save
 
 

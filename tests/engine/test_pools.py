@@ -6,7 +6,9 @@ import backtrader as bt
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LinearRegression, Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import bt_conformal as btc
 from bt_conformal.engine.decision import Arrival
@@ -15,7 +17,7 @@ from bt_conformal.engine.start import start_engine
 from bt_conformal.outcomes.costs import Costs
 from bt_conformal.state import load, save
 from tests.engine.rig import SPEC, matrix
-from tests.support import assert_same, decide, prices, signal_gate
+from tests.support import BANDIT_FEATURES, assert_same, decide, prices, signal_gate
 
 PRICES = ["open", "high", "low", "close"]
 
@@ -106,3 +108,12 @@ def test_the_best_k_are_the_strongest_on_distinct_feeds():
     assert_same(best[columns], expected.groupby("time").head(2)[columns])
     with pytest.raises(btc.SettingError, match=r"best=2.*ConformalStrategy"):
         watch(gate.replace(best=2), *frames.values())
+
+
+def test_a_frozen_learned_scale_counts_a_shift_once():
+    bandit = btc.ShiftedBandit(bars=5000, shift_at=3000, shift=1.5)
+    scale = make_pipeline(FunctionTransformer(np.abs), LinearRegression())
+    settings = {"sides": ("long",), "train": 1000, "refit": None, "calibration": 1500, "method": "frozen"}
+    rows = decide(btc.Gate(Ridge(), features=BANDIT_FEATURES, scale=scale, **settings), *bandit.feeds())
+    shifted = rows[rows["time"] >= bandit.frame().index[3000]].dropna(subset="outcome")
+    assert 0.86 < covered(shifted).mean() < 0.94

@@ -71,3 +71,51 @@ def test_a_night_is_in_warm_up_until_one_has_been_scored():
     nights = rows[(rows["time"].dt.strftime("%H:%M") == "15:50") & (rows["time"] > "2024-02-05")]
     assert nights["reason"].eq("warm_up").tolist() == [True] + [False] * 5
     assert np.isfinite(rows.query("ready")["lower"]).mean() > 0.98
+
+
+def rush_hours(days, seed=0):
+    """Sessions that start with a wild first bar, and are three times as wild from 14:00 to 15:00."""
+    rng, times = np.random.default_rng(seed), stamps(days)
+    sizes = np.where(times.hour == 14, 3, 1) * np.where(np.arange(len(times)) % BARS == 0, 4, 1)
+    moves = 0.0005 * sizes * rng.normal(size=len(times))
+    closes = 100 * np.exp(np.cumsum(moves))
+    return pd.DataFrame({"open": closes / np.exp(moves), "close": closes}, times)
+
+
+@pytest.mark.parametrize("feeds", [1, 2])
+def test_busy_and_quiet_hours_are_covered_alike(feeds):
+    frames = {f"feed{seed}": rush_hours(200, seed) for seed in range(feeds)}
+    rows = btc.evaluate(frames).query("ready").dropna(subset="outcome")
+    rows = rows[rows["time"] > rows["time"].quantile(0.25)]
+    by_hour = pd.Series(covered(rows), rows.index).groupby(rows["time"].dt.hour).mean()
+    assert by_hour.between(0.85, 0.94).all()
+
+
+def test_the_first_bar_after_the_open_is_covered_like_the_next_few():
+    rows = btc.evaluate(rush_hours(400)).query("ready").dropna(subset="outcome")
+    decided_at_the_close = rows[rows["time"].dt.strftime("%H:%M") == "15:55"]
+    assert 0.84 < covered(decided_at_the_close).mean() < 0.95
+
+
+def test_a_daily_rush_hour_raises_no_width_alarm():
+    times = pd.date_range("2024-01-01", periods=30_000, freq="5min")
+    times = times[times.dayofweek < 5]
+    sizes = np.where((times.hour >= 12) & (times.hour < 18), 4, 1)
+    closes = 100 * np.exp(np.cumsum(0.0002 * sizes * np.random.default_rng(0).normal(size=len(times))))
+    alarms = []
+    btc.evaluate(pd.DataFrame({"close": closes}, times), btc.Gate(on_alarm=alarms.append))
+    assert [alarm for alarm in alarms if alarm.kind == "width" and alarm.time > times[5000]] == []
+
+
+def test_a_restart_keeps_the_time_of_day(tmp_path):
+    frame, gate = rush_hours(16), btc.Gate(journal=tmp_path / "run.db")
+    decide(gate, frame[:1000])
+    resumed = decide(gate, frame)
+    assert_same(resumed[-200:], btc.evaluate(frame)[-200:])
+
+
+def test_every_hour_of_a_real_currency_is_covered(shared_data):
+    prices = btc.read_prices(shared_data / "prices/eurusd_1h.csv")[-20_000:]
+    rows = btc.evaluate(prices).query("ready").dropna(subset="outcome")
+    by_hour = pd.Series(covered(rows), rows.index).groupby(rows["time"].dt.hour).mean()
+    assert by_hour.between(0.85, 0.95).all()

@@ -1,16 +1,25 @@
-"""Bars, from one of backtrader's feeds to the engine."""
+"""Bars, from backtrader's feeds to the engine."""
 
+import logging
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from bt_conformal.engine.engine import Engine
+from bt_conformal.errors import JournalError
 from bt_conformal.features.bars import TIME
-from bt_conformal.plugin.feeds.intake import Intake
+from bt_conformal.live.journal import Journal
+from bt_conformal.plugin.feeds.batcher import Batcher
+from bt_conformal.plugin.feeds.intake import Intake, RunKind
 from bt_conformal.plugin.feeds.timeline import NewBar
-from bt_conformal.plugin.internals.feeds import current_values, line_names, preloaded_values
+from bt_conformal.plugin.internals import feeds as internals
+
+logger = logging.getLogger("bt_conformal")
+_waiting = attrgetter("waiting")
 
 
 class BarReader:
@@ -35,7 +44,7 @@ class BarReader:
         self, data: Any, engine: Engine, index: int, intake: Intake | None, indicators: Mapping[str, Any]
     ) -> None:
         self.data, self.index, self.intake, self._engine = data, index, intake, engine
-        lines = {**indicators, **dict(zip(line_names(data), data.lines, strict=False))}
+        lines = {**indicators, **dict(zip(internals.line_names(data), data.lines, strict=False))}
         self._lines = [lines[name] for name in engine.feeds[index].lines]
         self._indicators = list(indicators.values())
         self._clock, self._seen = data.lines[0], 0
@@ -60,7 +69,7 @@ class BarReader:
     def take(self) -> bool:
         """Load the feed's next finished bar, if it has one, and say whether it had."""
         if self._clock.lencount != self._seen and not (self._indicators and self._indicators_lag()):
-            self._deliver(current_values(self._lines))
+            self._deliver(internals.current_values(self._lines))
         return self._load()
 
     def finish(self) -> bool:
@@ -93,7 +102,7 @@ class ReplayReader(BarReader):
 
     def take(self) -> bool:
         if self._clock.lencount and not self._indicators_lag():
-            finished, self._forming = self._forming, current_values(self._lines)
+            finished, self._forming = self._forming, internals.current_values(self._lines)
             if finished is None:
                 self._seen = self._clock.lencount
             elif self._clock.lencount != self._seen:
@@ -111,7 +120,7 @@ class PreloadedReader(BarReader):
 
     def __init__(self, data: Any, engine: Engine, index: int, intake: Intake | None) -> None:
         super().__init__(data, engine, index, intake, {})
-        self._bars = bars = preloaded_values(data, self._lines)
+        self._bars = bars = internals.preloaded_values(data, self._lines)
         self._repeated = False
         if intake is not None:
             # For each bar, whether a gap precedes it and why it passes nothing; None if it is not new.
@@ -136,3 +145,111 @@ class PreloadedReader(BarReader):
         if state is not None:
             self.values, (self.after_gap, self.veto) = self._bars[self._seen - 1].tolist(), state
         return not self._repeated
+
+
+class FeedSet:
+    """A reader for each feed that the engine needs."""
+
+    def __init__(
+        self,
+        cerebro: Any,
+        datas: Sequence[Any],
+        engine: Engine,
+        warming: bool,
+        indicators: Sequence[dict[str, Any]],
+    ) -> None:
+        self._indicators = indicators
+        self._cerebro, self._datas, self._engine = cerebro, datas, engine
+        self._preloaded, real_orders = internals.is_preloaded(cerebro), internals.is_real(cerebro.broker)
+        self._kind = RunKind(not self._preloaded and (engine.live or real_orders), real_orders, warming)
+        self.readers: list[BarReader] = []
+        self._by_feed: dict[int, BarReader] = {}
+        self._intakes: list[Intake] = []
+        self._batcher: Batcher[BarReader] | None = None
+
+    @contextmanager
+    def reading(self, journal: Journal | None) -> Iterator[None]:
+        """Spans Cerebro's loop over the bars."""
+        engine = self._engine
+        with ExitStack() as ending:
+            for index, data in enumerate(self._datas):
+                ending.enter_context(internals.without_rings(data))
+                if engine.features.reads(index):
+                    self.readers.append(self._reader(data, index, journal, ending))
+            self._by_feed = {id(reader.data): reader for reader in self.readers}
+            self._intakes = [reader.intake for reader in self.readers if reader.intake is not None]
+            self._cerebro.adddatacb(self._note_status)
+            ending.callback(self._cerebro.datacbs.remove, self._note_status)
+            clocks = {(internals.timeframe_of(each.data), each.data.replaying) for each in self.readers}
+            if engine.live and engine.model_trades and len(self.readers) > 1 and len(clocks) == 1:
+                self._batcher = Batcher(self.readers)
+            yield
+
+    def steps(self) -> Iterator[list[BarReader]]:
+        """The groups of readers that have loaded a new bar. Step each group before asking for the next."""
+        while True:
+            if self._batcher is not None:
+                yield from self._batcher.batches()
+            elif arrived := [reader for reader in self.readers if reader.take()]:
+                yield arrived
+            if not (self._intakes and any(map(_waiting, self.readers))):
+                return
+
+    def last_steps(self) -> Iterator[list[BarReader]]:
+        """The same for what only the end of the run has completed."""
+        yield self._batcher.overdue() if self._batcher else []
+        yield [reader for reader in self.readers if reader.finish()]
+
+    @property
+    def behind(self) -> bool:
+        """Whether a feed has a bar that the engine has not been given."""
+        return any(reader.moved for reader in self.readers)
+
+    def refusal(self, data: Any) -> str:
+        """Why no entry on a feed can be judged now; empty if one can."""
+        reader = self._by_feed.get(id(data))
+        return reader.refusal if reader else ""
+
+    def bars_passed(self, index: int) -> int:
+        """A feed's bars over all runs, with any that the engine has not looked at or could not take."""
+        count, reader = self._engine.bar_count(index), self._by_feed.get(id(self._datas[index]))
+        if reader is None or reader.intake is None:
+            return count
+        return count + reader.intake.timeline.set_aside + reader.unread
+
+    @property
+    def saw_new_bars(self) -> bool:
+        return not self._intakes or any(intake.timeline.taken for intake in self._intakes)
+
+    def report_repeats(self, journal: Journal) -> None:
+        repeats = sum(intake.timeline.ignored for intake in self._intakes)
+        taken = sum(intake.timeline.taken for intake in self._intakes)
+        if not repeats or (taken and self._engine.live):
+            return
+        message = (
+            f"{journal.path} already held {repeats:,} of this run's {repeats + taken:,} bars, "
+            "and no entry was allowed on those. Read the earlier decisions with read_journal, "
+            "or use a new path to start afresh."
+        )
+        if not taken and not self._engine.live:
+            raise JournalError(message)
+        logger.warning(message)
+
+    def _reader(self, data: Any, index: int, journal: Journal | None, ending: ExitStack) -> BarReader:
+        engine, intake = self._engine, None
+        if journal is not None or engine.live or self._kind.real_orders:
+            intake = Intake(data, index, engine, journal, self._kind)
+            # The next run will see the whole of the bar that a resampler hands over unfinished at the end.
+            if journal is not None and data.resampling and (engine.live or self._kind.warming):
+                ending.enter_context(internals.at_end(data, lambda: setattr(intake, "cut_short", True)))
+        if cause := internals.why_bars_are_cut(data):
+            logger.warning("No live bar of %s will be whole. %s", engine.feeds[index].name, cause)
+        indicators = self._indicators[index]
+        # The strategy's indicators may have no values until their bar comes.
+        if self._preloaded and not indicators:
+            return PreloadedReader(data, engine, index, intake)
+        return (ReplayReader if data.replaying else BarReader)(data, engine, index, intake, indicators)
+
+    def _note_status(self, data: Any, status: int, *args: Any, **kwargs: Any) -> None:
+        for intake in self._intakes:
+            intake.note_status(data, status)

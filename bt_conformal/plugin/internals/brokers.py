@@ -45,6 +45,11 @@ def is_at_rest(broker: Any) -> bool:
     return type(broker) is BackBroker and valued and broker._valuelever == broker.cash and not waiting
 
 
+def inboxes(broker: Any) -> tuple[Any, ...]:
+    """The queues in which something can reach a broker at rest."""
+    return broker._cash_addition, broker._userhist, broker.notifs
+
+
 def position_feed(data: Any) -> Any:
     """The feed whose position an order on ``data`` changes."""
     return data if data._compensate is None else data._compensate

@@ -6,7 +6,7 @@ from typing import Any
 
 import backtrader as bt
 
-from bt_conformal.plugin.costs import caps_slippage
+from bt_conformal.plugin.costs import ClosesOnly
 from bt_conformal.plugin.internals import brokers
 from bt_conformal.plugin.internals.hooks import Hooks
 from bt_conformal.plugin.orders.position import RoutedOrder
@@ -16,6 +16,9 @@ from bt_conformal.plugin.orders.router import Router
 class SimulatedAccount:
     keeps_sequence = True  # The cash is checked order by order.
     busy = False
+    # At rest, its turn changes nothing until the cash does, or until one of its inboxes fills.
+    resting_cash: float | None = None
+    inboxes: Sequence[Any] = ()
 
     def __init__(self, broker: Any, router: Router, hooks: Hooks) -> None:
         self._broker, self._router, self._paper = broker, router, router.paper
@@ -26,8 +29,9 @@ class SimulatedAccount:
 
     def step(self) -> list[Any]:
         """Run the broker's turn on a bar, and give the account's notifications."""
-        if self._closes_only:
-            self._closes_only = [data for data in self._closes_only if not _has_range(data)]
+        closes_only, router = self._closes_only, self._router
+        for data in list(closes_only.feeds.values()):
+            closes_only.holds(data)
         if self._router.orders:
             self._paper.open_turn(lambda: self._cash_for(self._paper.submitted))
             # With nothing on paper, that check was the account's own.
@@ -36,8 +40,10 @@ class SimulatedAccount:
                 while self._broker.submitted:
                     self._broker.submit_accept(self._broker.submitted.popleft())
             self._sent_paper = False
-        if self._router.orders or self._router.open_trades or not brokers.is_at_rest(self._broker):
-            self._broker.next()
+        self._broker.next()
+        busy = router.orders or router.open_trades or closes_only.feeds
+        self.resting_cash = None if busy or not brokers.is_at_rest(self._broker) else self._broker.cash
+        self.inboxes = brokers.inboxes(self._broker)
         reports = self._broker.notifs
         return [reports.popleft() for _ in range(len(reports))] if reports else []
 
@@ -62,20 +68,16 @@ class SimulatedAccount:
         status = routed.order.status
         self._end(routed, bt.Order.Canceled if status == bt.Order.Completed else status)
 
-    def settle(self) -> None:
-        """Nothing can leave a simulated account apart from its share."""
-
     @cached_property
     def _charges_interest(self) -> bool:
         return self._paper.charges_interest()
 
     @cached_property
-    def _closes_only(self) -> list[Any]:
-        """The feeds that have had no bar with a range, within which backtrader would keep slippage."""
-        return list(self._broker.cerebro.datas) if caps_slippage(self._broker) else []
+    def _closes_only(self) -> ClosesOnly:
+        return ClosesOnly(self._broker, self._broker.cerebro.datas)
 
     def _try_to_fill(self, order: Any) -> None:
-        uncapped = self._closes_only and any(data is order.data for data in self._closes_only)
+        uncapped = self._closes_only.holds(order.data)
         (brokers.try_to_fill_uncapped if uncapped else brokers.try_to_fill)(self._broker, order)
 
     def _cash_for(self, orders: Iterable[Any]) -> float:
@@ -150,7 +152,3 @@ class SimulatedAccount:
         if left != units and (last or abs(left) < abs(units)):
             brokers.resize(routed.copy, units)
         return routed.copy
-
-
-def _has_range(data: Any) -> bool:
-    return len(data) > 0 and data.high[0] > data.low[0]

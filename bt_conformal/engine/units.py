@@ -1,0 +1,92 @@
+"""What a feed's outcomes are divided by, so that a calibrator finds them alike."""
+
+from math import nan, sqrt
+
+from bt_conformal.calibration.scales import EwmaScale
+from bt_conformal.engine.forecaster import Bar
+from bt_conformal.engine.gate import Gate
+from bt_conformal.engine.policy import Stream
+from bt_conformal.outcomes.sessions import OPENING, REGULAR
+from bt_conformal.state import Stateful
+
+_LEAST_RESIDUALS = 20  # Before a late feed's own scale is trusted with a ready calibrator.
+# A day's slots, and how many outcomes a slot's starting factor of 1 counts for. The first minutes after the
+# open differ far more than other half hours do.
+_CLOCKS = {REGULAR: (48, 20), OPENING: (1440, 5)}
+_SLACK = 1e-3  # Of a slot, as day numbers round.
+_MEMORY = 250  # Outcomes of one slot that do not overlap.
+_OUTLIER = 4.0  # No residual counts for more than this many of its slot's usual ones.
+
+
+class FeedUnit(Stateful):
+    """It is 1, unless the feed ``shares`` its calibrator, and so needs a moving scale of its own.
+
+    Under the default scale, a feed that has trading sessions also follows the time of day. Its nights and
+    openings are too few for a moving average, and go by that of its regular bars.
+    """
+
+    STATE = ("_scale", "_residuals", "_value", "_clocks")
+
+    def __init__(self, gate: Gate, stream: Stream, shares: bool) -> None:
+        self._stream, self._shares, self._horizon = stream, shares, gate.horizon
+        self._scale, self._residuals, self._value = EwmaScale(gate.horizon), 0, nan if shares else 1.0
+        clocks = _CLOCKS if gate.scale == "ewma" and not callable(gate.method) else {}
+        self._clocks = {part: TimeOfDay(*clock, gate.horizon) for part, clock in clocks.items()}
+        # A frozen regressor already widens with the features, and a moving unit would count that again.
+        self._freezes = gate.method == "frozen" and hasattr(gate.scale, "fit")
+
+    def at(self, bar: Bar) -> float:
+        """The unit of a decision on this bar; NaN while it is unknown."""
+        if self._residuals < _LEAST_RESIDUALS and self._shares and self._stream.ready:
+            return nan
+        if not (bar.session and self._clocks):
+            return self._value
+        if not bar.part:
+            return self._value * self.time_factor(bar)
+        # The first opening comes before any regular bar was known to be one.
+        level = self._clocks[REGULAR].average.value or bar.volatility * sqrt(self._horizon) or nan
+        return level * self.time_factor(bar)
+
+    def time_factor(self, bar: Bar) -> float:
+        return self._clocks[bar.part].factor(bar.time) if bar.part in self._clocks else 1.0
+
+    def learn(self, bar: Bar, size: float) -> None:
+        """Take the absolute residual of a decision on this bar."""
+        if bar.session and bar.part in self._clocks:
+            size /= self._clocks[bar.part].observe(bar.time, size)
+        if bar.part or not self._shares:
+            return
+        if not (self._freezes and self._stream.ready and self._residuals >= _LEAST_RESIDUALS):
+            scale = self._scale
+            scale.observe(size, None)
+            self._residuals += 1
+            self._value = (scale.slow if self._freezes else scale.value) or nan
+
+
+class TimeOfDay(Stateful):
+    """How large residuals are in each slot of the clock, against their ``average``.
+
+    A moving average cannot see a busy hour coming, so it is too narrow then and too wide in a quiet one.
+    """
+
+    STATE = ("average", "_factors")
+
+    def __init__(self, slots: int, prior: int, horizon: int) -> None:
+        self.average = EwmaScale(horizon)
+        self._slots, self._prior, self._memory = slots, prior * horizon, _MEMORY * horizon
+        self._factors: dict[int, tuple[int, float]] = {}  # With each one's count.
+
+    def factor(self, time: float) -> float:
+        return self._factors.get(self._slot(time), (0, 1.0))[1]
+
+    def observe(self, time: float, size: float) -> float:
+        """Learn from the absolute residual of a decision at this time, and give the factor until now."""
+        count, factor = self._factors.get(slot := self._slot(time), (self._prior, 1.0))
+        if size:
+            self.average.observe(size, None)
+            count, relative = min(count + 1, self._memory), min(size / self.average.slow, _OUTLIER * factor)
+            self._factors[slot] = count, factor + (relative - factor) / count
+        return factor
+
+    def _slot(self, time: float) -> int:
+        return int(time * self._slots + _SLACK) % self._slots
