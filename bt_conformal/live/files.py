@@ -16,7 +16,7 @@ def beside(path: Path, suffix: str) -> Path:
     return path.with_name(f"{path.name}-{suffix}")
 
 
-def create(path: Path, meta: Iterable[tuple[str, str]]) -> None:
+def create(path: Path, meta: Iterable[tuple[str, str]], feeds: int) -> None:
     """Make an empty journal, which appears whole or not at all."""
     draft = beside(path, "draft")
     # SQLite would apply the leftovers of a deleted journal to the new one.
@@ -24,7 +24,8 @@ def create(path: Path, meta: Iterable[tuple[str, str]]) -> None:
         beside(path, leftover).unlink(missing_ok=True)
     with closing(sqlite3.connect(draft)) as database:
         # A commit rewrites a few whole pages for one bar, so small ones are quicker.
-        database.executescript(f"PRAGMA page_size = 1024; BEGIN; {schema.NEW_JOURNAL}")
+        index = schema.FEED_INDEX if feeds > 1 else ""
+        database.executescript(f"PRAGMA page_size = 1024; BEGIN; {schema.NEW_JOURNAL} {index}")
         schema.write_meta(database, meta)
         database.commit()
         database.execute("PRAGMA journal_mode = WAL")

@@ -7,7 +7,6 @@ import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
-from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,7 @@ from bt_conformal.errors import JournalError
 from bt_conformal.live import files, schema
 from bt_conformal.live.heartbeat import Heartbeat
 from bt_conformal.live.identity import check_identity, identity
+from bt_conformal.live.packing import to_text
 from bt_conformal.live.reader import recent_bars
 from bt_conformal.live.recovery import CHECKPOINT_LAYOUT, CHECKPOINT_STEPS, InputLog, recover
 from bt_conformal.live.totals import store_totals
@@ -62,11 +62,11 @@ class Journal:
         self._opened = ExitStack()
         try:
             self._lock()
-            self._resume()
+            checkpointed = self._resume()
             self._heartbeat = self._opened.enter_context(closing(Heartbeat(self.path)))
             self._committed = self._checkpointed = self.inputs.step
             self._failures = engine.incidents.failures
-            self._save(checkpoint=True)
+            self._save(checkpoint=not checkpointed)
         except BaseException:
             self._opened.close()
             raise
@@ -81,11 +81,14 @@ class Journal:
         self._amended.append((json.dumps(bar[1:]), veto, feed, bar[0]))
 
     def keep(self, name: str, state: Any) -> None:
-        """Note some plain values for the next commit, which a later run can ask for by name."""
+        """Note some plain values for the next commit, which a later run can ask for by name.
+
+        They are compared with those of the next call, so they must not be changed in place.
+        """
         key = f"kept:{name}"
         if key not in self._kept or self._kept[key] != state:
             self._unwritten_meta[key] = json.dumps(state)
-            self._kept[key] = deepcopy(state)
+            self._kept[key] = state
 
     def kept(self, name: str, default: Any = None) -> Any:
         return json.loads(json.dumps(self._kept[key])) if (key := f"kept:{name}") in self._kept else default
@@ -141,14 +144,18 @@ class Journal:
             with closing(sqlite3.connect(":memory:")) as database:
                 yield database.executescript(schema.NEW_JOURNAL).connection
 
-    def _resume(self) -> None:
-        """Only reads, so that a journal that is refused is left as it was, and a full disk stops nothing."""
-        engine = self._engine
+    def _resume(self) -> bool:
+        """Only reads, so that a journal that is refused is left as it was, and a full disk stops nothing.
+
+        Returns whether the checkpoint is up to date.
+        """
+        engine, checkpointed = self._engine, False
         with self._reading() as database:
             meta = schema.read_meta(database)
             if meta:
                 check_identity(self.path, meta["identity"], engine)
-                recover(database, engine, meta["status"]["mode"], meta["status"]["halt_on_alarm"])
+                status = meta["status"]
+                checkpointed = recover(database, engine, status["mode"], status["halt_on_alarm"])
             self.inputs = InputLog(database)
             self.stored_bars = [recent_bars(database, feed) for feed in range(len(engine.feeds))]
             (last_serial,) = database.execute("SELECT coalesce(max(serial), 0) FROM decisions").fetchone()
@@ -156,6 +163,7 @@ class Journal:
         # Another version may have recorded more or fewer decisions on the same bars. None is overwritten.
         self._serial_shift = last_serial - engine.rows
         self._write_decision = _WRITE_DECISION.format(self._serial_shift)
+        return checkpointed
 
     def _fail(self, error: Exception) -> None:
         self._heartbeat.note_write(failed=True)
@@ -175,13 +183,13 @@ class Journal:
     def _connected(self) -> sqlite3.Connection:
         if self._database is None:
             if not self.path.exists():
-                files.create(self.path, self._unwritten_meta.items())
+                files.create(self.path, self._unwritten_meta.items(), len(self._engine.feeds))
             self._database = self._opened.enter_context(closing(files.connect(self.path)))
         return self._database
 
     def _write_checkpoint(self, database: sqlite3.Connection) -> None:
         try:
-            schema.write_checkpoint(database, CHECKPOINT_LAYOUT, json.dumps(save(self._engine)))
+            schema.write_checkpoint(database, CHECKPOINT_LAYOUT, to_text(save(self._engine)))
         except StateError as error:
             if not self._warned_of_state:
                 logger.warning("%s A restart will be slower, as it replays the journal's bars.", error)
@@ -200,6 +208,7 @@ class Journal:
             meta["written_at"] = repr(now)
         checkpoint = checkpoint and engine.caught_up
         with self._connected() as database:
+            database.execute("BEGIN")  # Left to the module, BEGIN and COMMIT would be compiled each time.
             inputs.write(database)
             if self._amended:
                 database.executemany(_AMEND_BAR, self._amended)
@@ -215,6 +224,7 @@ class Journal:
                 self._write_checkpoint(database)
                 first_pending = min((row[0] for row in engine.pending_rows()), default=engine.rows + 1)
                 store_totals(database, first_pending - 1 + self._serial_shift)
+            database.execute("COMMIT")
         for written in (inputs, self._changes, meta, self._unwritten_trades, self._amended):
             written.clear()
         self._committed, self._failures = inputs.step, engine.incidents.failures

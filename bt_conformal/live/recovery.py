@@ -11,7 +11,8 @@ import numpy as np
 
 from bt_conformal.engine.decision import Arrival, Proposal
 from bt_conformal.engine.engine import Engine
-from bt_conformal.live.schema import read_checkpoint
+from bt_conformal.live.packing import from_text
+from bt_conformal.live.schema import last_inputs, read_checkpoint
 from bt_conformal.outcomes.costs import Costs
 from bt_conformal.state import StateError, load
 
@@ -59,19 +60,23 @@ class InputLog:
         self._events.clear()
 
 
-def recover(database: sqlite3.Connection, engine: Engine, mode: str, halts: bool) -> None:
-    """Restore the checkpoint, then replay the later bars and events in the mode they were written in."""
+def recover(database: sqlite3.Connection, engine: Engine, mode: str, halts: bool) -> bool:
+    """Restore the checkpoint, then replay the later bars and events in the mode they were written in.
+
+    Returns whether the checkpoint was whole, with nothing to replay.
+    """
     last_bar, last_event, state = read_checkpoint(database, CHECKPOINT_LAYOUT)
     if state is not None:
         try:
-            load(engine, json.loads(state))
+            load(engine, from_text(state))
         except StateError:  # A rule of the user's, say, now keeps other state.
             engine.reset()
-            last_bar = last_event = 0
+            last_bar, last_event, state = 0, 0, None
     _set_mode(engine, mode, halts, replaying=True)
     _replay(database, engine, last_bar, last_event)
     _set_mode(engine, engine.gate.mode, engine.gate.halt_on_alarm, replaying=False)
     engine.picks = []
+    return state is not None and (last_bar, last_event) == last_inputs(database)
 
 
 def _set_mode(engine: Engine, mode: str, halts: bool, replaying: bool) -> None:

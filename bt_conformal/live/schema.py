@@ -25,13 +25,14 @@ PRAGMA user_version = {FORMAT_VERSION};
 CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL);
 CREATE TABLE bars (id INTEGER PRIMARY KEY, step INTEGER, feed INTEGER, time REAL, lines TEXT, closed TEXT,
     after_gap INTEGER, costs TEXT);
-CREATE INDEX bars_by_feed ON bars (feed);
 CREATE TABLE decisions (serial INTEGER PRIMARY KEY, time REAL, feed INTEGER, sign INTEGER, forecast REAL,
     lower REAL, upper REAL, outcome REAL, confidence REAL, scale REAL, volatility REAL, ready INTEGER,
     proposed INTEGER, repeat INTEGER, refit INTEGER, reason TEXT, weight REAL, closed REAL);
 CREATE TABLE alarms (id INTEGER PRIMARY KEY, time TEXT, feed TEXT, kind TEXT, state TEXT, message TEXT);
 {_NEW_IN_2}
 """
+# With one feed it finds nothing sooner, and is one more page to write on every bar.
+FEED_INDEX = "CREATE INDEX bars_by_feed ON bars (feed);"
 # The old checkpoint is a cache of a state that no longer exists. Everything else is kept.
 _FROM_FORMAT_1 = f"""
 BEGIN;
@@ -71,10 +72,15 @@ def write_meta(database: sqlite3.Connection, texts: Iterable[tuple[str, str]]) -
     )
 
 
+def last_inputs(database: sqlite3.Connection) -> tuple[int, int]:
+    """The ids of the last bar and the last event."""
+    query = "SELECT (SELECT coalesce(max(id), 0) FROM bars), (SELECT coalesce(max(id), 0) FROM events)"
+    return database.execute(query).fetchone()
+
+
 def write_checkpoint(database: sqlite3.Connection, layout: int, state: str) -> None:
     """Store the state that follows from every input written so far."""
-    query = "SELECT (SELECT coalesce(max(id), 0) FROM bars), (SELECT coalesce(max(id), 0) FROM events)"
-    last_bar, last_event = database.execute(query).fetchone()
+    last_bar, last_event = last_inputs(database)
     checksum = _checksum(last_bar, last_event, state.encode())
     database.execute(
         "REPLACE INTO checkpoint VALUES (1, ?, ?, ?, ?, ?)", [layout, last_bar, last_event, checksum, state]

@@ -17,11 +17,14 @@ import pytest
 import bt_conformal as btc
 from bt_conformal.engine.engine import Engine
 from bt_conformal.engine.start import start_engine
+from bt_conformal.features.bars import Rows
 from bt_conformal.live.files import reading
 from bt_conformal.live.journal import Journal
+from bt_conformal.live.packing import from_text, to_text
 from bt_conformal.live.schema import write_checkpoint
 from bt_conformal.live.trade_rows import read_trades
 from bt_conformal.plugin.driver import feed_specs
+from bt_conformal.state import load, save
 from tests.support import LiveFeed, assert_same, decide, prices, run, signal_gate
 
 resource = pytest.importorskip("resource")
@@ -173,3 +176,12 @@ def test_trades_and_named_state_outlast_the_run(path):
         assert (journal.kept("book"), journal.kept("other", 7)) == ({"size": 3}, 7)
     with reading(path) as database:
         assert read_trades(database) == [closed, first | {"id": 2, "closed": None}]
+
+
+def test_a_checkpoint_keeps_every_bit_of_its_arrays():
+    values = np.random.default_rng(0).normal(size=(40, 3))
+    values[0] = np.nan, -np.inf, -0.0
+    text, restored = to_text(save(Rows(values))), Rows(np.empty((0, 3)))
+    load(restored, from_text(text.encode()))
+    assert restored.rows.tobytes() == values.tobytes()
+    assert len(text) < 1.5 * values.nbytes

@@ -1,6 +1,7 @@
 """Open trades across a restart: kept in the journal, and reconciled with the broker."""
 
 import logging
+from copy import deepcopy
 from math import inf
 from typing import Any
 
@@ -53,6 +54,7 @@ class Restart:
         if declared != journal.kept("declared", {}):
             self._declared = declared
         self._mismatches: list[str] = []
+        self._warned: set[str] = set()
         journal.keep("mismatch", "")
 
     def keep(self) -> None:
@@ -82,7 +84,7 @@ class Restart:
                 (moved_on and data.datetime[0] >= self._last_times[name])
                 or (gate_has_looked and driver.saw_new_bars and not driver.feeds.refusal(data))
             ):
-                position, record = self._router.position_of(data), self._kept.get(name)
+                position, record = self._router.position_of(data), deepcopy(self._kept.get(name))
                 theirs = record is not None and record.get("theirs")
                 if position.data is not data or theirs or self._restore(name, position, record):
                     del self.waiting[name]
@@ -119,8 +121,8 @@ class Restart:
         real, price = record["real"]
         out = [order for order in record["orders"] if "real" in order]
         if not self._judge.sends_orders:
-            if (real or out) and not record.get("warned"):
-                record["warned"] = True
+            if (real or out) and name not in self._warned:
+                self._warned.add(name)
                 logger.warning("The account held %g of %s, which mode='paper' will not close.", real, name)
             if not (real or out):
                 self._bring_back(position, record, record["orders"], [])
