@@ -1,8 +1,6 @@
 """The demo's experiments, and what is said about them."""
 
-import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import pairwise
@@ -41,25 +39,16 @@ def tour(console: Console, seed: int, synthetic_report: Path, real_report: Path)
         "Real prices: the strictest gate": _default_gate,
         "Real prices: an ordinary strategy": partial(_ordinary_strategy, real_report),
     }
-    with _without_log():
-        for index, (title, step) in enumerate(steps.items(), 1):
-            console.print(text(f"[{index}/{len(steps)}] {title}", "bold cyan"))
-            with console.status("Running through Cerebro"):
-                result = step()
-            console.print(result)
-            console.print()
+    console.print(text("A gate's alarms show as warnings, as they would in a run of your own.", "dim"))
+    console.print()
+    for index, (title, step) in enumerate(steps.items(), 1):
+        console.print(text(f"[{index}/{len(steps)}] {title}", "bold cyan"))
+        with console.status("Running through Cerebro"):
+            result = step()
+        console.print(result)
+        console.print()
     console.print(text(f"Open {real_report} to explore those trades."), soft_wrap=True)
     console.print(text(f"The report on the synthetic market is {synthetic_report}."), soft_wrap=True)
-
-
-@contextmanager
-def _without_log() -> Iterator[None]:
-    """The demo says in its own words what its runs would log."""
-    logging.disable(logging.WARNING)
-    try:
-        yield
-    finally:
-        logging.disable(logging.NOTSET)
 
 
 def _table(headings: tuple[str, ...], *rows: tuple[str, ...]) -> RenderableType:
@@ -155,11 +144,19 @@ class _Demo:
         )
 
 
+class _Explained(ConformalStrategy):
+    """The demo prints why no entry passed, so the run does not log it as well."""
+
+    def start(self) -> None:
+        super().start()
+        self.analyzers.gate.logs_explanation = False
+
+
 def _default_gate() -> RenderableType:
     bars = sp500.load()
     cerebro = bt.Cerebro(stdstats=False)
     cerebro.adddata(PriceFeed(dataname=bars), "S&P 500")
-    cerebro.addstrategy(ConformalStrategy)
+    cerebro.addstrategy(_Explained)
     summary = cerebro.run()[0].analyzers.gate.summary()
     coverage, ungated = summary["coverage"], summary["hit_rate"]["ungated"]
     passed = coverage["passed"]
