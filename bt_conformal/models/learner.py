@@ -73,6 +73,12 @@ class Learner(Stateful):
         elif names is not None:
             self.columns = columns_of_trained(estimator, names, self._labels, usual or len(names))
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_shortcut": self._shortcut is not None}  # It is a closure.
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _shortcut=shortcut(state["_model"]) if state["_shortcut"] else None)
+
     @property
     def fitted(self) -> bool:
         return self.trained or self._training is not None

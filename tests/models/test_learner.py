@@ -1,10 +1,11 @@
 import json
+import pickle
 
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
+from sklearn.ensemble import ExtraTreesRegressor, HistGradientBoostingRegressor, RandomForestRegressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge, SGDRegressor
 from sklearn.model_selection import GridSearchCV, KFold
@@ -85,3 +86,10 @@ def test_a_frozen_model_gets_its_columns_by_name():
     np.testing.assert_allclose(Learner(FrozenEstimator(model), NAMES).predict(FRESH), expected)
     with pytest.raises(SettingError, match="features="):
         Learner(FrozenEstimator(model), ["a", "b"])
+
+
+def test_a_booster_with_a_shortcut_survives_a_pickle():
+    learner = Learner(HistGradientBoostingRegressor(max_iter=5), None)
+    learner.fit(ROWS, TARGETS)
+    expected = learner.predict(FRESH)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(learner)).predict(FRESH), expected)
