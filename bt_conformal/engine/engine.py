@@ -286,7 +286,7 @@ class Engine(Stateful, ABC):
         """Bars of one stamp end hours apart around the world, so a pool waits for the feed's next bar."""
         self._unlearnt.setdefault(signal.feed, []).append(signal)
 
-    def _check_units(self, signal: Signal) -> None:
+    def _check_forecast_size(self, signal: Signal) -> None:
         try:
             self.trainer_of[signal.feed].units.record(signal.forecast, signal.outcome)
         except SettingError as error:

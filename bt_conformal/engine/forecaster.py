@@ -146,7 +146,7 @@ class Forecaster(Stateful):
                 np.column_stack([*about, features[:, VOLATILITY], returns, features[:, VALUES:]])
             )
 
-    def before_save(self) -> None:
+    def tidy(self) -> None:
         """Drop the bars that nothing needs any longer."""
         arrived = self._tidied = self.tape.arrived
         self.harvest(arrived - (2 if self._schedule.pooled else 1))
@@ -161,7 +161,7 @@ class Forecaster(Stateful):
         tape, schedule = self.tape, self._schedule
         start = tape.arrived
         if start >= self._tidied + _TIDY_AFTER and start + 1 == tape.loaded:
-            self.before_save()
+            self.tidy()
         if not schedule.pooled and start >= schedule.next_fit:
             self.harvest(start)
             schedule.fit_if_able(start)

@@ -162,7 +162,7 @@ class HorizonEngine(Engine):
     def _learn(self, signal: Signal) -> None:
         self.policy.settle(signal)
         if self._ready_made and signal.scores:
-            self._check_units(signal)
+            self._check_forecast_size(signal)
 
     def _was_held(self, signal: Signal) -> bool:
         """By the account, or on paper by the strategy that proposed it."""
@@ -301,7 +301,7 @@ class HorizonEngine(Engine):
             cause = f"the calibration window was not full after {stream.scored:,} outcomes"
         else:
             for each in trainer.members:
-                self._feeds[each].forecaster.before_save()
+                self._feeds[each].forecaster.tidy()
             cause = f"the model had {trainer.count:,} of its {gate.train:,} training rows"
             if trainer.fitted:
                 cause = "the calibration window was not full after 0 outcomes"
@@ -316,7 +316,7 @@ class HorizonEngine(Engine):
 
     def before_save(self) -> None:
         for feed in self._feeds.values():
-            feed.forecaster.before_save()
+            feed.forecaster.tidy()
 
     def after_load(self) -> None:
         """Code and trained weights are not among the stored settings, so their last results are compared."""

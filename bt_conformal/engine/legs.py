@@ -37,15 +37,22 @@ class Legs:
             self.bars, self.last_step, self.last_hedged = self.bars + 1, step, False
         if len(proposals) < 2:
             return False
-        hedged = len({each.sign for each in proposals}) > 1 and len({each.feed for each in proposals}) > 1
-        if hedged and not self.last_hedged:
+        if _is_hedge(proposals) and not self.last_hedged:
             self.hedged, self.last_hedged = self.hedged + 1, True
-        if self.setting == "auto":
-            joined = 10 * self.hedged >= _HEDGED_TENTHS * self.bars
-        else:
-            joined = self.setting == "together"
+        joined = self._joins(self.hedged, self.bars)
         self.joined += joined
         return joined
+
+    def would_join(self, proposals: Sequence[Proposal]) -> bool:
+        """What `together` would say of a new bar's entries. It counts nothing."""
+        return len(proposals) > 1 and self._joins(self.hedged + _is_hedge(proposals), self.bars + 1)
+
+    def _joins(self, hedged: int, bars: int) -> bool:
+        return 10 * hedged >= _HEDGED_TENTHS * bars if self.setting == "auto" else self.setting == "together"
+
+
+def _is_hedge(proposals: Sequence[Proposal]) -> bool:
+    return len({each.sign for each in proposals}) > 1 and len({each.feed for each in proposals}) > 1
 
 
 def weighted_mean(numbers: Sequence[float], values: Sequence[float]) -> float:

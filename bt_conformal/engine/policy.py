@@ -84,7 +84,7 @@ class Stream(Stateful):
 class Policy(Stateful):
     """Judges signals and learns from their outcomes. It knows no bar and no model.
 
-    The engine reaches it by `assess`, `propose`, `cancel` and `settle` alone, so a record of those calls
+    The engine changes it by `assess`, `propose`, `cancel` and `settle` alone, so a record of those calls
     can be replayed under another alpha or rule.
 
     Attributes

@@ -73,7 +73,7 @@ class TradeEngine(Engine):
     def _learn(self, signal: Signal) -> None:
         self.policy.settle(signal)
         if self._ready_made and signal.scores:
-            self._check_units(signal)
+            self._check_forecast_size(signal)
         example = self._examples.pop(signal.id, None)
         if example is not None and signal.scores and signal.outcome == signal.outcome:
             trainer, example[TARGET] = self.trainer_of[signal.feed], signal.outcome

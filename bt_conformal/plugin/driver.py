@@ -176,10 +176,18 @@ class Driver:
         if not self._running:
             return self.refused(entries, "not_running")
         self.catch_up_if_due()
-        for entry in entries:
-            if refusal := self.feeds.refusal(entry.data):
-                return self.refused(entries, refusal)
         proposals = [self._proposal(entry) for entry in entries]
+        refusals = [self.feeds.refusal(entry.data) for entry in entries]
+        if not any(refusals):
+            return self._verdicts(proposals)
+        if self._engine.legs.would_join(proposals):  # Half a hedge is worse than none.
+            return self.refused(entries, next(filter(None, refusals)))
+        judged = [each for each, refusal in zip(proposals, refusals, strict=True) if not refusal]
+        verdicts = iter(self._verdicts(judged) if judged else ())
+        pairs = zip(entries, refusals, strict=True)
+        return [self.refused([entry], refusal)[0] if refusal else next(verdicts) for entry, refusal in pairs]
+
+    def _verdicts(self, proposals: list[Proposal]) -> list[Verdict]:
         verdicts = self.engine.judge(proposals)
         if self.journal is not None:
             self.journal.inputs.record("entries", [each._asdict() for each in proposals])

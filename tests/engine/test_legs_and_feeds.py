@@ -7,7 +7,7 @@ from bt_conformal.engine.decision import Proposal
 from bt_conformal.engine.legs import Legs
 from bt_conformal.outcomes.costs import Costs
 from tests.engine.rig import judged
-from tests.support import assert_same, build, decide, prices, run, signal_gate
+from tests.support import LiveFeed, assert_same, build, decide, prices, run, signal_gate
 
 FRAMES = [prices(300, seed=seed, edge=2) for seed in (0, 1)]
 PAIR = [(0, 1, 3.0), (1, -1, 1.0)]
@@ -99,3 +99,22 @@ def test_a_resampled_copy_costs_no_model_until_it_is_traded(asks_at):
     else:
         assert_same(rows, weekly_rows(feeds=["data0", "weekly"])[0])
         assert rows.query("proposed")["ready"].item()
+
+
+@pytest.mark.parametrize(("second_side", "held_up"), [("buy", False), ("sell", True)])
+def test_a_repeated_bar_on_one_feed_holds_up_only_its_hedge(second_side, held_up):
+    again = FRAMES[1].iloc[[*range(251), 250, *range(252, 300)]]
+
+    class BothAtOnce(bt.Strategy):
+        def next(self):
+            if len(self.data) == 252 and not self.position:
+                self.buy(self.data0)
+                getattr(self, second_side)(self.data1)
+
+    feeds = (LiveFeed(dataname=frame) for frame in (FRAMES[0], again))
+    cerebro = build(*feeds)
+    cerebro.addstrategy(BothAtOnce)
+    btc.attach(cerebro, signal_gate())
+    reasons = btc.trades(cerebro.run()[0]).groupby("feed")["reason"].first()
+    assert reasons["data1"] == "repeated_bar"
+    assert (reasons["data0"] == "repeated_bar") == held_up

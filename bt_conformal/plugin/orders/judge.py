@@ -44,7 +44,7 @@ class TradeJudge:
         self.changes[trade] = None
 
     def report(self) -> Iterable[Trade]:
-        """Not called during the broker's turn, when a verdict must not hear of that same bar's exits."""
+        """Called once a bar's orders are all matched, as a verdict at a fill must not hear of their exits."""
         changes, self.changes = self.changes, {}
         for trade in changes:
             if trade.id is None or trade.is_open:

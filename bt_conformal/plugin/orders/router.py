@@ -77,7 +77,7 @@ class Router:
             self.stirred[position] = None
         self.orders[order.ref] = routed
         position.queue_of(routed).append(routed)
-        self._propose(routed, position.before(routed), routed.remaining)
+        self._assign_trade(routed, position.before(routed), routed.remaining)
         self._unsent.append(routed)
 
     def submitted(self) -> None:
@@ -118,7 +118,7 @@ class Router:
                     if routed.sent and not routed.cancelling:
                         held = position.before(routed)
                         if routed.exits is None:
-                            self._propose(routed, held, routed.remaining)
+                            self._assign_trade(routed, held, routed.remaining)
                         self._unsent.append(routed)
         if self._unsent:
             self._send_all()
@@ -126,7 +126,7 @@ class Router:
     def judge_fill(self, routed: RoutedOrder, units: float) -> None:
         """Give a verdict to a fill that is about to begin a trade without one."""
         if not routed.has_verdict_to_use:
-            self._propose(routed, routed.position.now(), units)
+            self._assign_trade(routed, routed.position.now(), units)
         if self._unjudged:
             self._judge()
 
@@ -178,7 +178,7 @@ class Router:
         if (judge := self.judges.get(id(trade.owner))) is not None:
             judge.changed(trade)
 
-    def _propose(self, routed: RoutedOrder, held: Holding, units: float) -> None:
+    def _assign_trade(self, routed: RoutedOrder, held: Holding, units: float) -> None:
         if routed.has_verdict_to_use or not routed.units_opened(held, units):
             return
         self._leave_entry(routed)
