@@ -182,7 +182,7 @@ class _Charging:
         return getattr(object.__getattribute__(self, "_scheme"), name)
 
 
-class PaperBroker(BackBroker):  # type: ignore[misc, valid-type]
+class ViewBroker(BackBroker):  # type: ignore[misc, valid-type]
     """Holds the view's orders and positions. It has no money: each check is told what there is to spend."""
 
     # Asked, by its ref, before an order is cancelled with one that it is linked to. True leaves it alive.

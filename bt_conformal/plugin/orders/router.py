@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import nan
 from typing import Any, Protocol
 
-from bt_conformal.plugin.internals.brokers import PaperBroker, position_feed
+from bt_conformal.plugin.internals.brokers import ViewBroker, position_feed
 from bt_conformal.plugin.orders.cash import PaperCash
 from bt_conformal.plugin.orders.position import Holding, NetPosition, RoutedOrder
 from bt_conformal.plugin.orders.trade import DUST, Trade
@@ -44,7 +44,7 @@ class Router:
     halted = False  # The broker and the journal disagree, so nothing is opened.
 
     def __init__(self, broker: Any) -> None:
-        self.paper = PaperBroker(broker, self)
+        self.paper = ViewBroker(broker, self)
         self.cash = PaperCash(broker, self.paper.p)
         self.judges: dict[int, Judge] = {}
         self.positions: dict[int, NetPosition] = {}
