@@ -45,6 +45,9 @@ class Published(Stateful):
             self._values = Rows(self._values.rows[:-1])
         self.features.amend(bar)
 
+    def before_save(self) -> None:
+        self._values.keep_last(len(self._clock.periods().stamps))
+
     def _catch_up(self) -> None:
         if not self.features.waiting:
             return
@@ -92,14 +95,21 @@ class Joins(Stateful):
         if clock is None:
             return
         if clock.crowded:
-            oldest = min(self._clocks[each].stamp(max(count, 1)) for each, count in self._unasked.items())
-            clock.forget_before(oldest, _LATE_BARS)
+            self._forget_old(clock)
         clock.add(bars[:, TIME])
         self._ranked.clear()
         if feed in self._unasked:
             self._unasked[feed] += len(bars)
         for features in self.features(feed):
             features.add(bars)
+
+    def before_save(self) -> None:
+        for clock in self._clocks.values():
+            self._forget_old(clock)
+
+    def _forget_old(self, clock: BarClock) -> None:
+        oldest = min(self._clocks[each].stamp(max(count, 1)) for each, count in self._unasked.items())
+        clock.forget_before(oldest, _LATE_BARS)
 
     def amend(self, feed: int, bar: np.ndarray) -> None:
         self._ranked.clear()

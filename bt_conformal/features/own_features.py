@@ -130,6 +130,13 @@ class OwnFeatures(Stateful):
                 "apply. Restore the feature set, or start a new journal."
             )
 
+    def before_save(self) -> None:
+        """A preloaded feed's bars came all at once, so no later `add` has dropped the old ones."""
+        stretch = self._stretches[-1]
+        needed = self._kept + stretch.waiting + 1  # The last bar may yet be amended.
+        if len(stretch.history.rows) > 2 * needed + _SPARE_BARS:
+            stretch.history.keep_last(int(needed))
+
     def new_part(self, name: str) -> Stateful:
         return Stretch(len(self.feed.lines))
 
