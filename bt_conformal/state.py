@@ -5,6 +5,7 @@ were marked with `record`, and sets only attributes that the object itself names
 """
 
 import dataclasses
+from base64 import b64decode, b64encode
 from collections import Counter, deque
 from collections.abc import Callable
 from datetime import date, datetime, timedelta
@@ -119,7 +120,9 @@ def _encode(value: Any) -> Any:
     if isinstance(value, dict):
         return {"counter" if kind is Counter else "dict": [_encode_all(pair) for pair in value.items()]}
     if kind is np.ndarray and value.dtype.kind in "fiub":
-        return {"array": value.ravel().tolist(), "shape": list(value.shape), "dtype": value.dtype.name}
+        # As decimals, floats would take several times as long to write and to read.
+        packed = b64encode(value.tobytes()).decode()
+        return {"array": packed, "shape": list(value.shape), "dtype": value.dtype.str}
     if isinstance(value, np.number | np.bool_ | np.str_):
         return value.item()
     if isinstance(value, float):
@@ -168,8 +171,8 @@ def _decode(saved: Any, present: Any, owner: Stateful, name: str) -> Any:
                 key = _decode(saved_key, None, owner, name)
                 mapping[key] = _decode(item, held.get(key), owner, name)
             return mapping
-        case {"array": items, "shape": shape, "dtype": dtype} if np.dtype(dtype).kind in "fiub":
-            return np.array(items, dtype=dtype).reshape(shape)
+        case {"array": packed, "shape": shape, "dtype": dtype} if np.dtype(dtype).kind in "fiub":
+            return np.frombuffer(b64decode(packed), dtype).reshape(shape).copy()
         case {"datetime": text, "fold": fold}:
             return datetime.fromisoformat(text).replace(fold=fold)
         case {"date": text}:

@@ -112,7 +112,7 @@ def test_parts_keep_their_settings_and_new_ones_come_from_their_owner():
         [1],
         {"count": 1, "step": 9},
         {"count": {"record": "fractions.Fraction", "fields": {}}},
-        {"count": {"array": [1], "shape": [1], "dtype": "object"}},
+        {"count": {"array": "AAAAAAAAAAA=", "shape": [1], "dtype": "object"}},
         {"count": {"part": {}}},
     ],
 )

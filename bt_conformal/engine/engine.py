@@ -215,14 +215,6 @@ class Engine(Stateful, ABC):
         """Whether every loaded bar has arrived."""
         return all(tape.arrived == tape.loaded for tape in self.tapes.values())
 
-    # TEMP
-    rows = property(lambda self: self.log.rows)
-    changes = property(None, lambda self, value: setattr(self.log, "changes", value))
-    replaying = property(None, lambda self, value: setattr(self.log, "replaying", value))
-
-    def changed_rows(self) -> list[tuple[Any, ...]]:
-        return self.log.changed_rows()
-
     def pending_rows(self) -> list[tuple[Any, ...]]:
         return [*map(row_of, self._pending())]
 

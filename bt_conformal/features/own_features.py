@@ -69,10 +69,7 @@ class OwnFeatures(Stateful):
         self._latest = _NOTHING  # The last row that was computed, in the current stretch.
 
     def add(self, bars: np.ndarray) -> None:
-        stretch = self._stretches[-1]
-        needed = self._kept + stretch.waiting
-        if len(stretch.history.rows) > 2 * needed + _SPARE_BARS:
-            stretch.history.keep_last(int(needed))
+        stretch = self._trimmed_stretch()
         stretch.history.append(bars)
         stretch.seen += len(bars)
         stretch.waiting += len(bars)
@@ -132,10 +129,14 @@ class OwnFeatures(Stateful):
 
     def before_save(self) -> None:
         """A preloaded feed's bars came all at once, so no later `add` has dropped the old ones."""
+        self._trimmed_stretch()
+
+    def _trimmed_stretch(self) -> Stretch:
         stretch = self._stretches[-1]
         needed = self._kept + stretch.waiting + 1  # The last bar may yet be amended.
         if len(stretch.history.rows) > 2 * needed + _SPARE_BARS:
             stretch.history.keep_last(int(needed))
+        return stretch
 
     def new_part(self, name: str) -> Stateful:
         return Stretch(len(self.feed.lines))

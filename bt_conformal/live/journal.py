@@ -18,7 +18,6 @@ from bt_conformal.errors import JournalError
 from bt_conformal.live import files, schema
 from bt_conformal.live.heartbeat import Heartbeat
 from bt_conformal.live.identity import check_identity, identity
-from bt_conformal.live.packing import to_text
 from bt_conformal.live.reader import recent_bars
 from bt_conformal.live.recovery import CHECKPOINT_LAYOUT, CHECKPOINT_STEPS, InputLog, recover
 from bt_conformal.live.totals import store_totals
@@ -70,7 +69,7 @@ class Journal:
         except BaseException:
             self._opened.close()
             raise
-        engine.changes = self._changes
+        engine.log.changes = self._changes
 
     def record_trades(self, rows: Iterable[Mapping[str, Any]]) -> None:
         """Note rows of the table of trades for the next commit. Each replaces any with its ``id``."""
@@ -121,7 +120,7 @@ class Journal:
 
     def close(self) -> None:
         """Release the file. Rows not yet committed are left out, as after a kill."""
-        self._engine.changes = None
+        self._engine.log.changes = None
         self._opened.close()
 
     def _lock(self) -> None:
@@ -161,7 +160,7 @@ class Journal:
             (last_serial,) = database.execute("SELECT coalesce(max(serial), 0) FROM decisions").fetchone()
         self._kept = {key: value for key, value in meta.items() if key.startswith("kept:")}
         # Another version may have recorded more or fewer decisions on the same bars. None is overwritten.
-        self._serial_shift = last_serial - engine.rows
+        self._serial_shift = last_serial - engine.log.rows
         self._write_decision = _WRITE_DECISION.format(self._serial_shift)
         return checkpointed
 
@@ -189,7 +188,7 @@ class Journal:
 
     def _write_checkpoint(self, database: sqlite3.Connection) -> None:
         try:
-            schema.write_checkpoint(database, CHECKPOINT_LAYOUT, to_text(save(self._engine)))
+            schema.write_checkpoint(database, CHECKPOINT_LAYOUT, json.dumps(save(self._engine)))
         except StateError as error:
             if not self._warned_of_state:
                 logger.warning("%s A restart will be slower, as it replays the journal's bars.", error)
@@ -212,7 +211,7 @@ class Journal:
             inputs.write(database)
             if self._amended:
                 database.executemany(_AMEND_BAR, self._amended)
-            database.executemany(self._write_decision, engine.changed_rows())
+            database.executemany(self._write_decision, engine.log.changed_rows())
             if alarms := [change for change in self._changes if isinstance(change, Alarm)]:
                 rows = [(str(each.time), each.feed, each.kind, each.state, each.message) for each in alarms]
                 database.executemany("INSERT INTO alarms VALUES (NULL, ?, ?, ?, ?, ?)", rows)
@@ -222,7 +221,7 @@ class Journal:
                 schema.write_meta(database, meta.items())
             if checkpoint:
                 self._write_checkpoint(database)
-                first_pending = min((row[0] for row in engine.pending_rows()), default=engine.rows + 1)
+                first_pending = min((row[0] for row in engine.pending_rows()), default=engine.log.rows + 1)
                 store_totals(database, first_pending - 1 + self._serial_shift)
             database.execute("COMMIT")
         for written in (inputs, self._changes, meta, self._unwritten_trades, self._amended):

@@ -1,5 +1,6 @@
 """Reading a journal, from any process, while it is written."""
 
+import json
 import os
 import sqlite3
 import time
@@ -116,9 +117,8 @@ def view_journal(path: str | os.PathLike[str], rows: int) -> JournalView:
 def recent_bars(database: sqlite3.Connection, feed: int) -> list[tuple[float, float, float]]:
     """The time, open and close of a feed's last bars."""
     query = "SELECT time, lines FROM bars WHERE feed = ? ORDER BY id DESC LIMIT ?"
-    # Each is a JSON list of numbers, of which parsing only two is several times as fast.
-    rows = ((day, lines[1:-1].split(",")) for day, lines in database.execute(query, [feed, TIMES_KEPT]))
-    return [(day, float(lines[OPEN - 1]), float(lines[CLOSE - 1])) for day, lines in rows][::-1]
+    rows = ((day, json.loads(lines)) for day, lines in database.execute(query, [feed, TIMES_KEPT]))
+    return [(day, lines[OPEN - 1], lines[CLOSE - 1]) for day, lines in rows][::-1]
 
 
 def _decisions(database: sqlite3.Connection, meta: dict[str, Any], after: int) -> pd.DataFrame:

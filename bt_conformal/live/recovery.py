@@ -11,14 +11,13 @@ import numpy as np
 
 from bt_conformal.engine.decision import Arrival, Proposal
 from bt_conformal.engine.engine import Engine
-from bt_conformal.live.packing import from_text
 from bt_conformal.live.schema import last_inputs, read_checkpoint
 from bt_conformal.outcomes.costs import Costs
 from bt_conformal.state import StateError, load
 
 # Raise this when the engine's state changes. A checkpoint is only a cache: one with another layout is
 # ignored, and the journal's bars are replayed from the first.
-CHECKPOINT_LAYOUT = 5
+CHECKPOINT_LAYOUT = 6
 CHECKPOINT_STEPS = 500
 _BULK_STEPS = 20_000
 
@@ -68,7 +67,7 @@ def recover(database: sqlite3.Connection, engine: Engine, mode: str, halts: bool
     last_bar, last_event, state = read_checkpoint(database, CHECKPOINT_LAYOUT)
     if state is not None:
         try:
-            load(engine, from_text(state))
+            load(engine, json.loads(state))
         except StateError:  # A rule of the user's, say, now keeps other state.
             engine.reset()
             last_bar, last_event, state = 0, 0, None
@@ -80,7 +79,7 @@ def recover(database: sqlite3.Connection, engine: Engine, mode: str, halts: bool
 
 
 def _set_mode(engine: Engine, mode: str, halts: bool, replaying: bool) -> None:
-    engine.mode, engine.policy.halts, engine.replaying = mode, halts, replaying
+    engine.mode, engine.policy.halts, engine.log.replaying = mode, halts, replaying
 
 
 def _replay(database: sqlite3.Connection, engine: Engine, last_bar: int, last_event: int) -> None:

@@ -33,10 +33,12 @@ class GateAnalyzer(bt.Analyzer):
     ----------
     gate
         The gate in use: the strategy's own ``gate`` parameter if it has one, else the attached one.
+    logs
+        Whether alarms, and why nothing passed, go to the log. A study or the demo reports them itself.
     """
 
     params = (("gate", None),)
-    logs_explanation = True
+    logs = True
     driver: Driver | None = None
     _router: Router | None = None
     _models: dict[str, FittedModel | None]
@@ -60,6 +62,7 @@ class GateAnalyzer(bt.Analyzer):
 
     def open(self, router: Router) -> Driver:
         self._router, self.driver = router, self.make_driver()
+        self.driver.engine.incidents.logs_alarms = self.logs
         return self.driver
 
     def make_driver(self) -> Driver:
@@ -72,7 +75,7 @@ class GateAnalyzer(bt.Analyzer):
         self._models = self.fitted_models()
         counts = self._summary["participation"]
         shut = not counts["passed"] and self.driver.saw_new_bars and not self.driver.warming
-        if shut and self.logs_explanation:
+        if shut and self.logs:
             logger.warning(counts["explanation"])
         if suspicion := self._summary["hit_rate"]["suspicion"]:
             warnings.warn(suspicion, LookAheadWarning, stacklevel=2)

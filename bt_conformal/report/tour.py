@@ -15,7 +15,6 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 
 from bt_conformal.engine.gate import Gate
 from bt_conformal.plugin.feeds.price_feed import PriceFeed
-from bt_conformal.plugin.strategy import ConformalStrategy
 from bt_conformal.report import macd_example, trade_tables
 from bt_conformal.report.results import compare
 from bt_conformal.report.tables import Row, Table, money
@@ -39,8 +38,6 @@ def tour(console: Console, seed: int, synthetic_report: Path, real_report: Path)
         "Real prices: the strictest gate": _default_gate,
         "Real prices: an ordinary strategy": partial(_ordinary_strategy, real_report),
     }
-    console.print(text("A gate's alarms show as warnings, as they would in a run of your own.", "dim"))
-    console.print()
     for index, (title, step) in enumerate(steps.items(), 1):
         console.print(text(f"[{index}/{len(steps)}] {title}", "bold cyan"))
         with console.status("Running through Cerebro"):
@@ -74,7 +71,7 @@ class _Demo:
         """One run serves two steps, since a rule changes no interval."""
         scale = HistGradientBoostingRegressor(max_depth=2, max_iter=60, min_samples_leaf=40)
         gate = reference.REFERENCE_GATE.replace(scale=scale, rule=LossRate(_LOSS_TARGET))
-        return reference.run_on_test_bars(self._bandit, gate, reference.OnPaper)
+        return reference.run_on_test_bars(self._bandit, gate, reference.SendsNothing)
 
     def planted_edge(self) -> RenderableType:
         got = reference.reference_figures(self._plain)
@@ -96,7 +93,7 @@ class _Demo:
     def shift(self) -> RenderableType:
         def row(name: str, gate: Gate) -> tuple[str, ...]:
             shifted = reference.reference_bandit(self._seed, _SHIFT)
-            rows = reference.run_on_test_bars(shifted, gate, reference.OnPaper)
+            rows = reference.run_on_test_bars(shifted, gate, reference.SendsNothing)
             got = reference.reference_figures(rows)
             rates = (percent(got[key]) for key in ("coverage", "passed_coverage", "participation"))
             return name, *rates, _points(got["width"])
@@ -144,19 +141,11 @@ class _Demo:
         )
 
 
-class _Explained(ConformalStrategy):
-    """The demo prints why no entry passed, so the run does not log it as well."""
-
-    def start(self) -> None:
-        super().start()
-        self.analyzers.gate.logs_explanation = False
-
-
 def _default_gate() -> RenderableType:
     bars = sp500.load()
     cerebro = bt.Cerebro(stdstats=False)
     cerebro.adddata(PriceFeed(dataname=bars), "S&P 500")
-    cerebro.addstrategy(_Explained)
+    cerebro.addstrategy(reference.SendsNothing)
     summary = cerebro.run()[0].analyzers.gate.summary()
     coverage, ungated = summary["coverage"], summary["hit_rate"]["ungated"]
     passed = coverage["passed"]

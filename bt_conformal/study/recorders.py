@@ -21,11 +21,10 @@ class Diverged(BaseException):
 
 
 class StudyDriver(Driver):
-    """Keeps each verdict, and logs no alarm, since the study's result holds them."""
+    """Keeps each verdict."""
 
     def __init__(self, strategy: Any, gate: Gate, model_trades: bool, record: bool) -> None:
         super().__init__(strategy, gate, model_trades, **({"policy": RecordingPolicy} if record else {}))
-        self.engine.incidents.logs_alarms = False
         self.verdicts: list[tuple[EntryKey, Verdict]] = []
 
     def judge(self, entries: Sequence[Entry]) -> list[Verdict]:
@@ -85,7 +84,7 @@ class StudyAnalyzer(GateAnalyzer):
     """With ``earlier``, its decisions and figures are that run's."""
 
     params: Any = (("record", False), ("earlier", None))
-    logs_explanation = False
+    logs = False
 
     def make_driver(self) -> Driver:
         self._places: dict[Trade, int] = {}

@@ -43,8 +43,11 @@ def on_test_bars(bandit: ShiftedBandit, rows: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-class OnPaper(ConformalStrategy):
-    """Makes the same decisions and sends no orders, which are most of a busy run's time."""
+class SendsNothing(ConformalStrategy):
+    """Makes the same decisions, with no log and no orders, which are most of a busy run's time."""
+
+    def start(self) -> None:
+        self.analyzers.gate.logs = False
 
     def next(self) -> None:
         pass

@@ -6,8 +6,7 @@ from bt_conformal.cli import main
 def test_the_demo_shows_each_claim(tmp_path, capsys):
     assert main(["demo", "--html", str(tmp_path / "report.html")]) == 0
     out, errors = capsys.readouterr()
-    assert "Coverage fell" in errors
-    assert all(line.startswith("warning: Alarm") for line in errors.splitlines())
+    assert not errors
 
     def percents(label):
         return [

@@ -1,5 +1,6 @@
 """Journals that are damaged, read-only or on a full disk, and what else they keep."""
 
+import json
 import multiprocessing
 import os
 import shutil
@@ -20,7 +21,6 @@ from bt_conformal.engine.start import start_engine
 from bt_conformal.features.bars import Rows
 from bt_conformal.live.files import reading
 from bt_conformal.live.journal import Journal
-from bt_conformal.live.packing import from_text, to_text
 from bt_conformal.live.schema import write_checkpoint
 from bt_conformal.live.trade_rows import read_trades
 from bt_conformal.plugin.driver import feed_specs
@@ -181,7 +181,7 @@ def test_trades_and_named_state_outlast_the_run(path):
 def test_a_checkpoint_keeps_every_bit_of_its_arrays():
     values = np.random.default_rng(0).normal(size=(40, 3))
     values[0] = np.nan, -np.inf, -0.0
-    text, restored = to_text(save(Rows(values))), Rows(np.empty((0, 3)))
-    load(restored, from_text(text.encode()))
+    text, restored = json.dumps(save(Rows(values))), Rows(np.empty((0, 3)))
+    load(restored, json.loads(text))
     assert restored.rows.tobytes() == values.tobytes()
     assert len(text) < 1.5 * values.nbytes
