@@ -137,7 +137,7 @@ class GatedRun:
             gated.driver.bar_finished, gated.driver.bar_read = True, False
         for order in reports:
             self._books_of(order.owner).tell_account(order)
-        notices = router.paper.notifs
+        notices = router.view.notifs
         while notices:
             order = notices.popleft()
             self._books_of(order.owner).tell_view(order, _mark)

@@ -27,7 +27,7 @@ class FollowedAccount:
     keeps_sequence = False
 
     def __init__(self, broker: Any, router: Router) -> None:
-        self._broker, self._router, self._paper = broker, router, router.paper
+        self._broker, self._router, self._view = broker, router, router.view
         self._buy, self._sell, self._cancel = broker.buy, broker.sell, broker.cancel
         self._is_backtest = not is_real(broker)
         self.real_orders: dict[int, RealOrder] = {}
@@ -37,16 +37,16 @@ class FollowedAccount:
         self.journals: list[Callable[[], None]] = []  # Each writes down the orders that are out.
         self.filled_lately: set[NetPosition] = set()  # Since the broker's figure last agreed.
         self._to_correct: dict[NetPosition, None] = {}
-        self._paper.ends_later = self._ends_later
+        self._view.ends_later = self._ends_later
         if not self._is_backtest:
-            self._paper.fees_of = partial(commission_scheme, broker)
+            self._view.fees_of = partial(commission_scheme, broker)
 
     def step(self) -> list[Any]:
         """Run the broker's turn, and give the account's notifications."""
-        paper, router = self._paper, self._router
-        paper.open_turn(lambda: router.cash.spendable()[1])
-        if paper.has_history:
-            paper.take_history()
+        view, router = self._view, self._router
+        view.open_turn(lambda: router.cash.spendable()[1])
+        if view.has_history:
+            view.take_history()
             router.flush()
         self._call(self._broker.next)
         reports = list(iter(self._broker.get_notification, None))
@@ -61,7 +61,7 @@ class FollowedAccount:
             self._follow(real, reports[-1])
             real.routed = None
         if router.orders:
-            paper.match(self._fill_on_paper, self._is_due)
+            view.match(self._fill_on_paper, self._is_due)
         return reports
 
     def send(self, orders: Sequence[RoutedOrder]) -> None:
@@ -82,7 +82,7 @@ class FollowedAccount:
     def cancel(self, order: Any) -> Any:
         routed = self._router.orders.get(order.ref)
         if routed is None or (real := self.real_order(routed)) is None:
-            return self._paper.cancel(order)
+            return self._view.cancel(order)
         answer = self._ask_to_cancel(routed)
         if not self._is_backtest:  # Some stores answer at once, and a strategy may count on that.
             self._follow(real, real.order)
@@ -171,9 +171,9 @@ class FollowedAccount:
         others = [other for other in self._router.linked(routed) if other is not routed]
         depends = any(other.parent is routed or (routed.entry and other.copy is None) for other in others)
         if routed.cancelling or depends:
-            self._paper.end(routed.order, status)
+            self._view.end(routed.order, status)
         else:
-            brokers.withdraw(self._paper, routed.order, status)
+            brokers.withdraw(self._view, routed.order, status)
 
     def _waits(self, routed: RoutedOrder) -> bool:
         if not any(real.replacing for real in self.real_orders.values()):
@@ -308,11 +308,11 @@ class FollowedAccount:
             size = routed.remaining
         if size:
             self._judge(routed, size, copysign(units, size))
-            self._paper.fill_now(order, size, price, fees / units if fees else None)
+            self._view.fill_now(order, size, price, fees / units if fees else None)
 
     def _fill(self, routed: RoutedOrder, units: float, price: float) -> None:
         self._judge(routed, units, 0)
-        self._paper.fill_now(routed.order, units, price)
+        self._view.fill_now(routed.order, units, price)
         self._after_paper_fill(routed.position)
 
     def _is_due(self, order: Any) -> bool:
@@ -322,12 +322,12 @@ class FollowedAccount:
         return fresh and routed.copy is None and not self._waits(routed)
 
     def _fill_on_paper(self, order: Any) -> None:
-        self._paper.try_to_fill(order, self._matched)
+        self._view.try_to_fill(order, self._matched)
 
     def _matched(self, order: Any, units: float, price: float, ago: int, dtcoc: float | None) -> None:
         routed = self._router.orders[order.ref]
         self._judge(routed, units, 0)
-        self._paper.fill(order, units, price, ago, dtcoc, True)
+        self._view.fill(order, units, price, ago, dtcoc, True)
         self._after_paper_fill(routed.position)
 
     def _judge(self, routed: RoutedOrder, units: float, real_units: float) -> None:

@@ -23,7 +23,7 @@ class Holdings:
         self.journalled: set[int] = set()  # The ids of the strategies that have a journal.
         self.declared: dict[str, float] = {}
         self.on_placed: Callable[[NetPosition, Any], None] = lambda position, view: None
-        self.getposition = router.paper.getposition
+        self.getposition = router.view.getposition
         self._owner: Any = None
 
     def start(self, feeds: dict[str, Any], owner: Any, left_to_journal: Container[str]) -> None:
@@ -72,7 +72,7 @@ class Holdings:
 
     def _position_at_start(self, name: str, data: Any) -> NetPosition | None:
         # Asking a backtest broker would add the feed to those that it values on each bar.
-        if name in self.declared or data in self.broker.positions or data in self._router.paper.positions:
+        if name in self.declared or data in self.broker.positions or data in self._router.view.positions:
             return self._router.position_of(data)
         return None
 

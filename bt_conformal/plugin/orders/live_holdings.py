@@ -95,5 +95,5 @@ class LiveHoldings(Holdings):
     def _snapshot(self, data: Any, clone: bool = True) -> Any:
         if not self._router.started:
             return self.broker.getposition(data)
-        position = self._router.paper.getposition(data)
+        position = self._router.view.getposition(data)
         return position.clone() if clone else position

@@ -89,7 +89,7 @@ def unheard_fills(router: Router, position: NetPosition, owner: Any) -> list[lis
     """A store may fill an order as it is sent, and the strategy is told of that only a turn later."""
     return [
         [order.executed.size, order.executed.price]
-        for order in router.paper.notifs
+        for order in router.view.notifs
         if order.status == order.Completed
         and order.owner is owner
         and router.position_of(order.data) is position
@@ -102,7 +102,7 @@ def retell_fill(router: Router, position: NetPosition, owner: Any, size: float, 
     order.executed.add(order.created.dt, size, price, psize=position.view.size, pprice=position.view.price)
     order.executed.exbits[-1].gate_trades = position.trade, position.trade
     order.completed()
-    brokers.notify(router.paper, order)
+    brokers.notify(router.view, order)
 
 
 def restore_orders(
@@ -113,7 +113,7 @@ def restore_orders(
     orders: dict[int, Any] = {}
     leaders: dict[int, Any] = {}
     last_child = {record["parent"]: record for record in records}
-    notices = len(router.paper.notifs)
+    notices = len(router.view.notifs)
     for record in records:
         size, created = record["size"], record["created"]
         kind = record["terms"]["exectype"], size > 0
@@ -123,7 +123,7 @@ def restore_orders(
             order = twin.order
         else:
             parent = orders.get(record["parent"])
-            order = (router.paper.buy if size > 0 else router.paper.sell)(
+            order = (router.view.buy if size > 0 else router.view.sell)(
                 *(owner, position.data, abs(size), created["price"], created["pricelimit"]),
                 **record["terms"],
                 oco=leaders.get(record["group"]),
@@ -136,8 +136,8 @@ def restore_orders(
             order.dteos = record["session_end"]
         orders[record["ref"]] = order
         leaders.setdefault(record["group"], order)
-    while len(router.paper.notifs) > notices:  # The strategy heard of these in the earlier run.
-        router.paper.notifs.pop()
+    while len(router.view.notifs) > notices:  # The strategy heard of these in the earlier run.
+        router.view.notifs.pop()
     restored = {ref: router.orders[order.ref] for ref, order in orders.items() if order.ref in router.orders}
     entries: dict[int, Trade] = {}
     for record in records:

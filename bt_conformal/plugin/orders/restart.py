@@ -47,7 +47,7 @@ class Restart:
         self.waiting = {
             name: data
             for name, data in feeds
-            if not self._router.paper.positions.get(data) and stores.can_trade(desk.holdings.broker, data)
+            if not self._router.view.positions.get(data) and stores.can_trade(desk.holdings.broker, data)
         }
         # A declaration is news once. After that the journal knows better.
         declared, self._declared = desk.holdings.declared, {}
@@ -285,12 +285,12 @@ class Restart:
         """Whether what the strategy did on history leads to the journal's position. If not, it is ended."""
         if abs(position.view.size - size) <= DUST:
             return True
-        paper, on_paper = self._router.paper, [each for each in position.at_market if each.copy is None]
+        view, on_paper = self._router.view, [each for each in position.at_market if each.copy is None]
         if may_fill and abs(position.view.size + sum(each.remaining for each in on_paper) - size) <= DUST:
-            paper.open_turn(lambda: inf)
+            view.open_turn(lambda: inf)
             for routed in on_paper:
                 self._router.judge_fill(routed, routed.remaining)
-                paper.fill_now(routed.order, routed.remaining, price or position.data.close[0])
+                view.fill_now(routed.order, routed.remaining, price or position.data.close[0])
             return True
         self._cancel([*position.at_market, *position.resting])
         self._holdings.end_trade(position)
@@ -299,4 +299,4 @@ class Restart:
     def _cancel(self, orders: list[RoutedOrder]) -> None:
         for routed in orders:
             if routed.order.alive():
-                self._router.paper.end(routed.order, routed.order.Canceled)
+                self._router.view.end(routed.order, routed.order.Canceled)

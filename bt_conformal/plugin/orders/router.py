@@ -44,8 +44,8 @@ class Router:
     halted = False  # The broker and the journal disagree, so nothing is opened.
 
     def __init__(self, broker: Any) -> None:
-        self.paper = ViewBroker(broker, self)
-        self.cash = PaperCash(broker, self.paper.p)
+        self.view = ViewBroker(broker, self)
+        self.cash = PaperCash(broker, self.view.p)
         self.judges: dict[int, Judge] = {}
         self.positions: dict[int, NetPosition] = {}
         self.orders: dict[int, RoutedOrder] = {}
@@ -61,18 +61,18 @@ class Router:
         if position is None:
             feed = position_feed(data)
             position = self.positions[id(data)] = self.positions.get(id(feed)) or NetPosition(
-                feed, self.paper.positions[feed], self._broker.getcommissioninfo
+                feed, self.view.positions[feed], self._broker.getcommissioninfo
             )
             self.positions[id(feed)] = position
         return position
 
     def share_position(self, data: Any, position: NetPosition) -> None:
-        self.positions[id(data)], self.paper.positions[data] = position, position.view
+        self.positions[id(data)], self.view.positions[data] = position, position.view
 
     def placed(self, order: Any, checked: bool) -> None:
         position = self.position_of(order.data)
         parent = None if order.parent is None else self.orders.get(order.parent.ref)
-        routed = RoutedOrder(order, position, parent, self.paper.oco_group(order), checked, {**order.info})
+        routed = RoutedOrder(order, position, parent, self.view.oco_group(order), checked, {**order.info})
         if position.resting and routed.at_market:
             self.stirred[position] = None
         self.orders[order.ref] = routed

@@ -21,7 +21,7 @@ class SimulatedAccount:
     inboxes: Sequence[Any] = ()
 
     def __init__(self, broker: Any, router: Router, hooks: Hooks) -> None:
-        self._broker, self._router, self._paper = broker, router, router.paper
+        self._broker, self._router, self._view = broker, router, router.view
         self._unchecked: list[RoutedOrder] = []
         self._sent_paper = False
         brokers.lend_turn(hooks, self._turn_of_view, self._fill)
@@ -33,7 +33,7 @@ class SimulatedAccount:
         for data in list(closes_only.feeds.values()):
             closes_only.holds(data)
         if self._router.orders:
-            self._paper.open_turn(lambda: self._cash_for(self._paper.submitted))
+            self._view.open_turn(lambda: self._cash_for(self._view.submitted))
             # With nothing on paper, that check was the account's own.
             if self._unchecked and not (self._sent_paper or self._router.cash.tied):
                 self._unchecked = []
@@ -62,7 +62,7 @@ class SimulatedAccount:
                 brokers.resize(routed.copy, size)
 
     def cancel(self, order: Any) -> Any:
-        return self._paper.cancel(order)
+        return self._view.cancel(order)
 
     def withdraw(self, routed: RoutedOrder) -> None:
         status = routed.order.status
@@ -70,7 +70,7 @@ class SimulatedAccount:
 
     @cached_property
     def _charges_interest(self) -> bool:
-        return self._paper.charges_interest()
+        return self._view.charges_interest()
 
     @cached_property
     def _closes_only(self) -> ClosesOnly:
@@ -98,20 +98,20 @@ class SimulatedAccount:
             brokers.withdraw(self._broker, copy, status)
 
     def _turn_of_view(self) -> None:
-        router, paper = self._router, self._paper
+        router, view = self._router, self._view
         if self._unchecked:
             unchecked, self._unchecked = self._unchecked, []
             for routed in unchecked:
                 if routed.copy is not None and routed.copy.status == bt.Order.Margin:
-                    paper.end(routed.order, bt.Order.Margin)
+                    view.end(routed.order, bt.Order.Margin)
         if router.open_trades and self._charges_interest:
             for trade in router.open_trades:
-                paper.charge_interest(trade.position.data)
-        if paper.has_history:
-            paper.take_history()
+                view.charge_interest(trade.position.data)
+        if view.has_history:
+            view.take_history()
             router.flush()
         if router.orders:
-            paper.match(self._try_to_fill)
+            view.match(self._try_to_fill)
 
     def _fill(self, order: Any, ago: int, price: float, dtcoc: float | None = None) -> None:
         router, routed = self._router, self._router.orders[order.ref]
@@ -125,7 +125,7 @@ class SimulatedAccount:
         opens = (held.size + units) * units > 0
         # With nothing on paper, the account's own check is the whole of it.
         if opens and (real != units or router.cash.tied):
-            paid = self._paper.can_open(order, units, price, self._cash_for([order]))
+            paid = self._view.can_open(order, units, price, self._cash_for([order]))
             if not paid:
                 real = -held.real if held.real * units < 0 else 0
         fill = None
@@ -139,7 +139,7 @@ class SimulatedAccount:
                 self._broker.pending.append(copy)
             else:
                 routed.copy, paid = None, paid and copy.status != bt.Order.Margin
-        self._paper.fill(order, units, price, ago, dtcoc, paid)
+        self._view.fill(order, units, price, ago, dtcoc, paid)
         if fill is not None:
             router.cash.paper_profit -= position.book_real(fill.size, price, fill.closedcomm, fill.openedcomm)
         router.cash.update(position)

@@ -6,19 +6,19 @@ from typing import Any
 from bt_conformal.plugin.internals.feeds import is_real
 from bt_conformal.plugin.orders.router import Router
 
-_FROM_PAPER = ("buy", "sell", "submit", "positions", "orders", "pending", "submitted", "orderstatus")
+_FROM_VIEW = ("buy", "sell", "submit", "positions", "orders", "pending", "submitted", "orderstatus")
 
 
 class View:
     """Orders and positions are real and paper together. Everything else is the account's own."""
 
     def __init__(self, broker: Any, router: Router, getposition: Any) -> None:
-        own = {name: getattr(router.paper, name) for name in _FROM_PAPER}
+        own = {name: getattr(router.view, name) for name in _FROM_VIEW}
         own.update(cancel=router.cancel, getposition=getposition, getcommissioninfo=broker.getcommissioninfo)
         own.update(getcash=router.cash.free, get_cash=router.cash.free)
         if not is_real(broker):
-            value = partial(_value, broker, router.paper)
-            own.update(getvalue=value, get_value=value, get_orders_open=router.paper.get_orders_open)
+            value = partial(_value, broker, router.view)
+            own.update(getvalue=value, get_value=value, get_orders_open=router.view.get_orders_open)
         vars(self).update(own, account=broker)
 
     def close(self) -> None:
@@ -54,9 +54,9 @@ class View:
         return _the_account, (self.account,)
 
 
-def _value(account: Any, paper: Any, datas: Any = None, *args: Any, **kwargs: Any) -> float:
+def _value(account: Any, view: Any, datas: Any = None, *args: Any, **kwargs: Any) -> float:
     """A backtest broker answers for one feed with its position's value, which targets are sized by."""
-    return (paper if datas is not None and len(datas) == 1 else account).getvalue(datas, *args, **kwargs)
+    return (view if datas is not None and len(datas) == 1 else account).getvalue(datas, *args, **kwargs)
 
 
 def _the_account(account: Any) -> Any:
