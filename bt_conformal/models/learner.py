@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from copy import deepcopy
 from numbers import Real
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -65,6 +66,7 @@ class Learner(Stateful):
         self._training: tuple[np.ndarray, np.ndarray, np.ndarray | None] | None = None
         self._model: Any = None
         self._shortcut: Step | None = None
+        self._read_from: list[tuple[Any, tuple[Any, ...]]] = []  # A trained model's steps and attributes.
         self._validated = False
         self._verified: list[type] = []  # The steps whose shortcut gave the same as predict.
         self.columns = Columns(None)
@@ -102,7 +104,7 @@ class Learner(Stateful):
 
     def predict(self, rows: np.ndarray) -> np.ndarray:
         """One prediction for each of the ``rows``."""
-        if self._model is None:
+        if self._model is None or (self._read_from and not _unchanged(self._read_from)):
             self._prepare(rows)
         return self._shortcut(self.columns.array(rows)) if self._shortcut else self._ask(self._model, rows)
 
@@ -111,6 +113,8 @@ class Learner(Stateful):
         probe = (rows if self._training is None else self._training[0])[-_PROBE_ROWS:]
         self._shortcut = self._verified_shortcut(model, probe)
         self._model = model
+        if self.trained and self._shortcut:  # Its owner may yet refit it in place.
+            self._read_from = [(part, (*vars(part).values(),)) for part in (model, *parts_of(model))]
 
     def _fit(self) -> Any:
         assert self._training is not None
@@ -172,6 +176,10 @@ class Learner(Stateful):
                 return method(self.columns.array(rows).copy())
             except Exception:
                 raise refusal from None
+
+
+def _unchanged(steps: list[tuple[Any, tuple[Any, ...]]]) -> bool:
+    return all(all(map(is_, vars(step).values(), attributes)) for step, attributes in steps)
 
 
 def _seeded_copy(estimator: Any) -> Any:

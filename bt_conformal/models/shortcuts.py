@@ -21,12 +21,12 @@ _FEW_ROWS = 4
 
 def _as_row(values: Any) -> np.ndarray:
     """Against one row, numpy is twice as fast with nothing to broadcast."""
-    return np.array(values, ndmin=2)
+    return np.atleast_2d(values)
 
 
 def _linear(model: Any) -> Step:
     # Unlike a matrix product, this rounds a row the same way alone and in a batch.
-    coef, intercept, total = _as_row(model.coef_), np.array(model.intercept_, ndmin=1), np.add.reduce
+    coef, intercept, total = _as_row(model.coef_), np.atleast_1d(model.intercept_), np.add.reduce
     if model.coef_.ndim == 1:
         return lambda rows: total(rows * coef, 1) + intercept
     return lambda rows: total(rows[:, None, :] * coef, 2) + intercept

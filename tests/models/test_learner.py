@@ -93,3 +93,20 @@ def test_a_booster_with_a_shortcut_survives_a_pickle():
     learner.fit(ROWS, TARGETS)
     expected = learner.predict(FRESH)
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(learner)).predict(FRESH), expected)
+
+
+@pytest.mark.parametrize(
+    ("model", "refit"),
+    [
+        (make_pipeline(StandardScaler(), Ridge()), "fit"),
+        (SGDRegressor(random_state=0), "partial_fit"),
+        (RandomForestRegressor(3, random_state=0), "fit"),
+        (HistGradientBoostingRegressor(max_iter=5), "fit"),
+    ],
+)
+def test_a_trained_model_that_its_owner_refits_is_followed(model, refit):
+    learner = Learner(FrozenEstimator(model.fit(ROWS, TARGETS)), NAMES)
+    before = learner.predict(FRESH)
+    getattr(model, refit)(2 * ROWS, -TARGETS)
+    np.testing.assert_allclose(learner.predict(FRESH), model.predict(FRESH))
+    assert not np.allclose(before, model.predict(FRESH))
