@@ -20,9 +20,10 @@ _FIRST_DAY = 737_425.0  # 1 January 2020
 def check_rule(rule: RuleSetting) -> None:
     """Raise ``AssertionError``, naming the promise broken, unless a rule is fit to be a gate's.
 
-    It meets all that a gate may send: warm-up, missing forecasts, infinite and empty intervals, entries that
-    never fill, and outcomes that are late, out of order or unknown. Its weights must lie from 0 to 1, and be
-    the same however often it is asked, started or restarted. Nothing is checked about profit.
+    It meets all that a gate may send: warm-up, missing forecasts, infinite and empty intervals, hedges,
+    entries that never fill, and outcomes that are late, out of order, unknown or across a split. Its weights
+    must lie from 0 to 1, and be the same however often it is asked, started or restarted. Nothing is checked
+    about profit.
     """
     try:
         combined = combine(rule)
@@ -69,9 +70,8 @@ def _weights(
             if fate < 0.02 and proposed:
                 state.cancel(due, weight)
             else:
-                state.settle(
-                    due, Settlement(nan if fate < 0.03 else float(outcome), weight, proposed, candidate.day)
-                )
+                known, leg = nan if fate < 0.03 else float(outcome), due._replace(sign=due.sign or 1)
+                state.settle(leg, Settlement(known, weight, proposed, candidate.day, spans_split=fate > 0.99))
     try:
         json.dumps(state.status())
     except TypeError as error:
@@ -85,7 +85,7 @@ def _candidate(index: int, rng: np.random.Generator) -> Candidate:
     interval = Interval(forecast - reach, forecast + reach, forecast, 0.008, confidence)
     if index < _WARM_UP // 2 or kind > 0.98:
         interval = NO_FORECAST
-    sign, exposure = 1 if rng.random() < 0.5 else -1, rng.uniform(0.1, 2)
+    sign, exposure = int(rng.choice([1, -1, 0], p=[0.48, 0.48, 0.04])), rng.uniform(0.1, 2)
     return Candidate(
         index, "ABC"[index % 3], sign, _FIRST_DAY + index // 3, interval, index >= _WARM_UP, exposure
     )

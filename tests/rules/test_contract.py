@@ -73,3 +73,8 @@ def test_sound_rules_pass(rule):
 def test_each_broken_promise_is_named(rule, words):
     with pytest.raises(AssertionError, match=words):
         btc.check_rule(rule)
+
+
+def test_a_rule_that_knows_no_hedge_is_found_out():
+    with pytest.raises(KeyError, match="both"):
+        btc.check_rule(lambda entry: {"long": 1.0, "short": 0.5}[entry.side])
