@@ -1,5 +1,6 @@
 """What a feed's outcomes are divided by, so that a calibrator finds them alike."""
 
+from collections import deque
 from math import nan, sqrt
 
 from bt_conformal.calibration.scales import EwmaScale
@@ -15,6 +16,7 @@ _LEAST_RESIDUALS = 20  # Before a late feed's own scale is trusted with a ready 
 _CLOCKS = {REGULAR: (48, 20), OPENING: (1440, 5)}
 _SLACK = 1e-3  # Of a slot, as day numbers round.
 _MEMORY = 250  # Outcomes of one slot that do not overlap.
+_HOUR, _OPENS_KEPT = 1 / 24, 20
 _OUTLIER = 4.0  # No residual counts for more than this many of its slot's usual ones.
 
 
@@ -25,13 +27,14 @@ class FeedUnit(Stateful):
     openings are too few for a moving average, and go by that of its regular bars.
     """
 
-    STATE = ("_scale", "_residuals", "_value", "_clocks")
+    STATE = ("_scale", "_residuals", "_value", "_clocks", "_local")
 
     def __init__(self, gate: Gate, stream: Stream, shares: bool) -> None:
         self._stream, self._shares, self._horizon = stream, shares, gate.horizon
         self._scale, self._residuals, self._value = EwmaScale(gate.horizon), 0, nan if shares else 1.0
         clocks = _CLOCKS if gate.scale == "ewma" and not callable(gate.method) else {}
         self._clocks = {part: TimeOfDay(*clock, gate.horizon) for part, clock in clocks.items()}
+        self._local = LocalTime()
         # A frozen regressor already widens with the features, and a moving unit would count that again.
         self._freezes = gate.method == "frozen" and hasattr(gate.scale, "fit")
 
@@ -48,12 +51,15 @@ class FeedUnit(Stateful):
         return level * self.time_factor(bar)
 
     def time_factor(self, bar: Bar) -> float:
-        return self._clocks[bar.part].factor(bar.time) if bar.part in self._clocks else 1.0
+        clock = self._clocks.get(bar.part)
+        return 1.0 if clock is None else clock.factor(bar.time - self._local.shift)
 
     def learn(self, bar: Bar, size: float) -> None:
         """Take the absolute residual of a decision on this bar."""
         if bar.session and bar.part in self._clocks:
-            size /= self._clocks[bar.part].observe(bar.time, size)
+            if bar.session != self._local.session:
+                self._local.note_open(bar.session, bar.time)
+            size /= self._clocks[bar.part].observe(bar.time - self._local.shift, size)
         if bar.part or not self._shares:
             return
         if not (self._freezes and self._stream.ready and self._residuals >= _LEAST_RESIDUALS):
@@ -61,6 +67,33 @@ class FeedUnit(Stateful):
             scale.observe(size, None)
             self._residuals += 1
             self._value = (scale.slow if self._freezes else scale.value) or nan
+
+
+class LocalTime(Stateful):
+    """Follows summer time in stamps that do not have it, such as UTC, by the hour at which sessions open.
+
+    Attributes
+    ----------
+    shift
+        In days, what to take off a stamp so that the market keeps its hours all year.
+    """
+
+    STATE = ("session", "shift", "_opens", "_moved")
+
+    def __init__(self) -> None:
+        self.session, self.shift, self._moved = 0.0, 0.0, 0.0
+        self._opens: deque[float] = deque(maxlen=_OPENS_KEPT)
+
+    def note_open(self, session: float, time: float) -> None:
+        """One odd open may be a vendor's gap, so the clock moves once two in a row are an hour off."""
+        moved = max((0.0, _HOUR, -_HOUR), key=lambda by: self._times_seen(time - self.shift - by))
+        self._opens.append(time - self.shift - moved)
+        if moved and moved == self._moved:
+            self.shift, moved = self.shift + moved, 0.0
+        self.session, self._moved = session, moved
+
+    def _times_seen(self, time: float) -> int:
+        return sum(abs((time - each + 0.5) % 1 - 0.5) < _HOUR / 6 for each in self._opens)
 
 
 class TimeOfDay(Stateful):

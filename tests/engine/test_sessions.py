@@ -119,3 +119,12 @@ def test_every_hour_of_a_real_currency_is_covered(shared_data):
     rows = btc.evaluate(prices).query("ready").dropna(subset="outcome")
     by_hour = pd.Series(covered(rows), rows.index).groupby(rows["time"].dt.hour).mean()
     assert by_hour.between(0.85, 0.95).all()
+
+
+def test_the_time_of_day_follows_summer_time_in_utc_stamps():
+    frame = rush_hours(260).tz_localize("America/New_York")
+    rows = btc.evaluate(frame).query("ready").dropna(subset="outcome")
+    local = rows["time"].dt.tz_localize("UTC").dt.tz_convert("America/New_York")
+    winter = local >= "2024-11-06"
+    by_hour = covered(rows[winter]).groupby(local[winter].dt.hour).mean()
+    assert by_hour.between(0.84, 0.95).all()
