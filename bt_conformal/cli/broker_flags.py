@@ -85,9 +85,10 @@ class BrokerOptions:
 
     def gate(self, flags: GateOptions | None) -> Gate:
         """The gate of the flags or, if none was given, the strategy's own."""
+        from bt_conformal.plugin.gate_analyzer import own_gate
+
         strategy: Any = self.chosen_strategy()[0]
-        own = getattr(strategy.params, "gate", None)
-        if not isinstance(own, btc.Gate):
+        if (own := own_gate(strategy)) is None:
             return (flags or GateOptions()).gate()
         if flags is None:
             return own

@@ -58,6 +58,12 @@ def rolling_coverage(decisions: pd.DataFrame, window: int = ROLLING_WINDOW) -> p
     return pd.Series(_rolling_share(covered(known).to_numpy(), window), known["time"])
 
 
+def coverage_by_feed(decisions: pd.DataFrame) -> dict[str, float]:
+    """The latest `rolling_coverage` of each feed that has a scored interval."""
+    by_feed = decisions[scored(decisions)].groupby("feed")
+    return {str(feed): float(rolling_coverage(rows).iloc[-1]) for feed, rows in by_feed}
+
+
 def _rolling_share(hits: np.ndarray, window: int) -> np.ndarray:
     running = np.cumsum(hits, dtype=float)
     running[window:] -= running[:-window].copy()

@@ -47,7 +47,7 @@ def run_status(engine: Engine) -> dict[str, Any]:
         "ready": any(stream.ready for stream in engine.policy.streams),
         "failure": failure if engine.failing else "",
         "warming": [feed for feed in engine.tapes if not engine.policy.stream_of[feed].ready],
-        "lanes": [
+        "lanes": [  # The streams, under their name in every journal.
             {"feed": stream.name, "alarms": stream.watch.active, "rule": stream.rule.status()}
             for stream in engine.policy.streams
         ],

@@ -6,10 +6,8 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import pandas as pd
-
 from bt_conformal.engine.decision import REASONS
-from bt_conformal.engine.metrics import ROLLING_WINDOW, covered, scored, summarize
+from bt_conformal.engine.metrics import coverage_by_feed, summarize
 from bt_conformal.live.feed_views import FeedView
 from bt_conformal.live.reader import JournalView, view_journal
 
@@ -101,7 +99,7 @@ class Health:
                 "kind": kind,
                 "message": messages.get((stream["feed"], kind), ""),
             }
-            for stream in self.view.status["lanes"]
+            for stream in self.view.streams
             for kind in stream["alarms"]
         ]
 
@@ -111,8 +109,8 @@ class Health:
 
     @cached_property
     def feeds(self) -> list[FeedHealth]:
-        view, streams = self.view, {stream["feed"]: stream for stream in self.view.status["lanes"]}
-        shared = {"alarms": [], "rule": {}} | streams.get("", {})
+        view, streams = self.view, {stream["feed"]: stream for stream in self.view.streams}
+        shared = streams.get("", {"alarms": [], "rule": {}})
         coverage = coverage_by_feed(view.decisions)
         last = view.decisions.groupby("feed").tail(_SKIPPED_IN_A_ROW)
         skipped = last[last["forecast"].isna() & (last["reason"] != "warm_up")].groupby("feed")["reason"]
@@ -140,7 +138,7 @@ class Health:
             raised = [f"{alarm['kind'].replace('_', ' ')} on {alarm['feed']}" for alarm in self.alarms]
             halted = " Entries are halted until it clears." if status["halt_on_alarm"] else ""
             return "alarm", f"An alarm is raised: {_listed(raised)}.{halted}"
-        for stream in status["lanes"]:
+        for stream in self.view.streams:
             if stream["rule"].get("shut"):
                 return "shut", f"On {self.named(stream['feed'])}: {stream['rule']['summary']}"
         if not status["ready"]:
@@ -183,7 +181,7 @@ class Health:
             "skipped": self.skipped._asdict(),
             "feeds": [feed._asdict() for feed in self.feeds],
             "alarms": self.alarms,
-            "rules": [{"feed": stream["feed"], **stream["rule"]} for stream in view.status["lanes"]],
+            "rules": [{"feed": stream["feed"], **stream["rule"]} for stream in view.streams],
             "last_bar": view.last_bar and view.last_bar.isoformat(),
             "age_seconds": self.age,
             "stale_after_seconds": self.stale_after or min(patience, default=None),
@@ -222,12 +220,6 @@ def check_health(path: str | os.PathLike[str], stale_after: float | None = None)
     view = view_journal(path, RECENT_DECISIONS)
     span = None if view.settings.get("outcome") == "trade" else view.settings["horizon"]
     return Health(view, summarize(lambda: [view.decisions], view.settings["alpha"], span), stale_after)
-
-
-def coverage_by_feed(decisions: pd.DataFrame) -> dict[str, float]:
-    """The latest rolling coverage of each feed that has a scored interval."""
-    known = decisions[scored(decisions)].groupby("feed").tail(ROLLING_WINDOW)
-    return covered(known).groupby(known["feed"]).mean().to_dict()
 
 
 def duration(seconds: float) -> str:

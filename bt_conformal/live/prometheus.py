@@ -61,7 +61,7 @@ def _metrics(health: Health | None) -> Iterator[Metric]:
     yield from _feed_metrics(health)
     alarms = _gauge("alarm", "Whether an alarm is raised.", labels=["feed", "kind"])
     shut = _gauge("ledger_shut", "Whether the loss ledger has shut for good.", labels=["feed"])
-    for stream in status["lanes"]:
+    for stream in health.view.streams:
         shut.add_metric([health.named(stream["feed"])], bool(stream["rule"].get("shut")))
         for kind in KINDS:
             alarms.add_metric([health.named(stream["feed"]), kind], kind in stream["alarms"])

@@ -36,8 +36,7 @@ class JournalView:
     settings
         The gate's settings and the feeds' names, as plain values.
     status
-        ``mode``, ``halt_on_alarm``, ``ready``, ``failure``, and ``lanes``: each one's ``feed``, raised
-        ``alarms`` and ``rule`` status.
+        ``mode``, ``halt_on_alarm``, ``ready`` and ``failure``.
     decisions, alarms
         The latest ones, oldest first.
     bars, last_bar
@@ -72,6 +71,11 @@ class JournalView:
     written_at: float
     write_failed_at: float | None
     ended: bool
+
+    @property
+    def streams(self) -> list[dict[str, Any]]:
+        """Each one's ``feed``, raised ``alarms`` and ``rule`` status."""
+        return self.status["lanes"]
 
 
 def read_journal(path: str | os.PathLike[str]) -> pd.DataFrame:

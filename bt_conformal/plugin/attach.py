@@ -58,7 +58,7 @@ def _add_gate(cerebro: bt.Cerebro, gate_analyzer: type[GateAnalyzer], **params: 
     cerebro.addanalyzer(gate_analyzer, _name="gate", **params)
     keep_picklable(cerebro)
     cerebro.runstrategies = partial(run_gated, cerebro)
-    named = {settings.get("_name") for _, _, settings in cerebro.analyzers}
+    named = {settings.get("_name") for _, _, settings in cerebro.analyzers}  # As addanalyzer was given it.
     for analyzer in ANALYZERS:
         if analyzer.heading not in named:
             cerebro.addanalyzer(analyzer, _name=analyzer.heading)

@@ -46,11 +46,9 @@ class GateAnalyzer(bt.Analyzer):
 
     def start(self) -> None:
         strategy = self.strategy
-        own = getattr(strategy.p, "gate", None)
+        own = None if getattr(strategy.cerebro, "gate_is_imposed", False) else own_gate(strategy)
         attached = getattr(strategy.cerebro, "chosen_gate", None) or self.p.gate
-        if getattr(strategy.cerebro, "gate_is_imposed", False):
-            own = None
-        self.gate: Gate = own if isinstance(own, Gate) else attached or Gate()
+        self.gate: Gate = own or attached or Gate()
         self.refuses = attached is not None
         self.model_trades = getattr(strategy, "model_trades", False)
         if self.model_trades and is_real(strategy.broker) and self.gate.mode == "observe":
@@ -119,6 +117,12 @@ class GateAnalyzer(bt.Analyzer):
         feeds, index_of = self.driver.engine.feeds, self.driver.index_of
         own = (trade for trade in self._router.trades if trade.owner is self.strategy)
         return [trade_row(trade, feeds[index_of(trade.data)].name) for trade in own]
+
+
+def own_gate(strategy: Any, /, **given: Any) -> Gate | None:
+    """The ``gate`` parameter of a strategy, or of its class once it is ``given`` these, if that is a Gate."""
+    gate = given.get("gate", getattr(strategy.params, "gate", None))
+    return gate if isinstance(gate, Gate) else None
 
 
 def find_gate_analyzer(strategy: Any) -> GateAnalyzer | None:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from bt_conformal.engine.metrics import ROLLING_WINDOW, entries, rolling_coverage, scored, wilson_limits
+from bt_conformal.engine.metrics import ROLLING_WINDOW, entries, hits, rolling_coverage, scored, wilson_limits
 from bt_conformal.report import style
 from bt_conformal.report.style import AMBER, BAND, GATED, HIT, INK, LOSS, UNGATED, figure, label, line
 
@@ -142,7 +142,7 @@ def _interval_lines(rows: pd.DataFrame, feeds: list[str]) -> list[go.Scatter]:
 def _entry_marks(rows: pd.DataFrame, feeds: list[str]) -> list[go.Scatter]:
     rows = style.sample(rows, style.MOST_BARS)
     kinds = (
-        ("Entry won", HIT, "circle", rows[rows["outcome"] > 0]),
+        ("Entry won", HIT, "circle", rows[hits(rows)]),
         ("Entry lost", LOSS, "x", rows[rows["outcome"] <= 0]),
         ("Entry pending", AMBER, "circle-open", rows[rows["outcome"].isna()]),
     )

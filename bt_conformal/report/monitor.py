@@ -118,7 +118,7 @@ def entry_table(health: Health) -> Table:
 
 def events(health: Health) -> list[str]:
     """The rules' states, then the latest alarms, newest first."""
-    streams = [stream for stream in health.view.status["lanes"] if stream["rule"]["summary"]]
+    streams = [stream for stream in health.view.streams if stream["rule"]["summary"]]
     rules = [f"{health.named(stream['feed'])}: {stream['rule']['summary']}" for stream in streams]
     alarms = [
         f"{alarm.time:%Y-%m-%d %H:%M} {alarm.state} on {health.named(alarm.feed)}: {alarm.message}"

@@ -14,6 +14,7 @@ from rich.console import Console, Group, RenderableType
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 from bt_conformal.engine.gate import Gate
+from bt_conformal.engine.metrics import hits
 from bt_conformal.plugin.feeds.price_feed import PriceFeed
 from bt_conformal.report import macd_example, trade_tables
 from bt_conformal.report.results import compare
@@ -174,7 +175,7 @@ def _ordinary_strategy(report: Path) -> RenderableType:
         (
             f"{side.title()}, {verdict}",
             count(len(part)),
-            percent((part["outcome"].dropna() > 0).mean()),
+            percent(hits(part.dropna(subset="outcome")).mean()),
             money(part["profit"].sum()),
         )
         for (side, verdict), part in trades.groupby(

@@ -27,14 +27,14 @@ def profit_split(trades: pd.DataFrame, difference: float) -> pd.Series:
 
 
 class Tilt(NamedTuple):
-    """A book's net position over its gross one, with each trade at the value of its first entry.
+    """An account's net position over its gross one, with each trade at the value of its first entry.
 
     Attributes
     ----------
     net
         1 if only long, and -1 if only short.
     unhedged
-        The same with no sign on any bar, so 0 only if the book was always balanced.
+        The same with no sign on any bar, so 0 only if the account was always balanced.
     """
 
     net: float
@@ -42,7 +42,7 @@ class Tilt(NamedTuple):
 
 
 def tilt(trades: pd.DataFrame, times: pd.Index) -> Tilt:
-    """Of the book that takes these trades at their weights, over these bars."""
+    """Of the account that takes these trades at their weights, over these bars."""
     values = np.nan_to_num((trades["value"].abs() * trades["weight"]).to_numpy(float))
     opened = times.searchsorted(trades["opened"])
     closed = np.where(trades["closed"].isna(), len(times), times.searchsorted(trades["closed"]))

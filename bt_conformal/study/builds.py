@@ -8,7 +8,7 @@ import backtrader as bt
 
 from bt_conformal.engine.gate import Gate, check_gate
 from bt_conformal.errors import SettingError
-from bt_conformal.plugin.gate_analyzer import GateAnalyzer
+from bt_conformal.plugin.gate_analyzer import GateAnalyzer, own_gate
 from bt_conformal.plugin.internals.feeds import is_live, is_real
 from bt_conformal.plugin.internals.runs import optimises
 from bt_conformal.plugin.internals.strategies import parameters_of
@@ -68,9 +68,9 @@ def _set_params(cerebro: bt.Cerebro, params: Mapping[str, Any]) -> None:
 def gate_for(cerebro: bt.Cerebro, gate: Gate | None) -> Gate:
     """The gate to study: the one given, or else the Cerebro's own. It enforces, and keeps no journal."""
     if gate is None:
-        own = [kwargs.get("gate", getattr(cls.params, "gate", None)) for [(cls, _, kwargs)] in cerebro.strats]
+        own = [own_gate(cls, **kwargs) for [(cls, _, kwargs)] in cerebro.strats]
         own += [kwargs.get("gate") for cls, _, kwargs in cerebro.analyzers if issubclass(cls, GateAnalyzer)]
-        gate = next((each for each in own if isinstance(each, Gate)), Gate())
+        gate = next(filter(None, own), Gate())
     return as_studied(gate)
 
 

@@ -47,11 +47,11 @@ def _net_exposure(gated: Run, ungated: Run) -> Iterator[str]:
     ours, theirs = (tilt(run.taken, run.bars.index) for run in (gated, ungated))
     if abs(ours.net - theirs.net) >= _TILT_CHANGE:
         yield (
-            f"The gate changed the book's net exposure, long less short, from {percent(theirs.net, True)} of "
+            f"The gate changed the net exposure, long less short, from {percent(theirs.net, True)} of "
             f"its positions to {percent(ours.net, True)}. Part of the difference is the market's direction."
         )
     elif ours.unhedged - theirs.unhedged >= _TILT_CHANGE:
         yield (
-            f"The gate changed the book's net exposure: {percent(ours.unhedged)} of its positions had none "
+            f"The gate changed the net exposure: {percent(ours.unhedged)} of its positions had none "
             f"against them, up from {percent(theirs.unhedged)}. legs='together' keeps a hedge whole."
         )

@@ -6,7 +6,7 @@ import pandas as pd
 from sklearn.linear_model import Ridge
 
 from bt_conformal.engine.gate import Gate
-from bt_conformal.engine.metrics import covered
+from bt_conformal.engine.metrics import covered, hits
 from bt_conformal.plugin.bandit import ShiftedBandit
 from bt_conformal.plugin.gate_analyzer import decisions
 from bt_conformal.plugin.strategy import ConformalStrategy
@@ -66,8 +66,8 @@ def reference_figures(rows: pd.DataFrame) -> dict[str, float]:
         "coverage": rows["covered"].mean(),
         "passed_coverage": passed["covered"].mean(),
         "width": (rows["upper"] - rows["lower"]).mean(),
-        "ungated_hit_rate": (rows["outcome"] > 0).mean(),
-        "hit_rate": (passed["outcome"] > 0).mean(),
+        "ungated_hit_rate": hits(rows).mean(),
+        "hit_rate": hits(passed).mean(),
         "participation": rows["passed"].mean(),
         "ungated_per_step": rows["outcome"].mean(),
         "per_step": passed["outcome"].sum() / len(rows),

@@ -31,7 +31,7 @@ def test_the_detector_is_the_sum_of_likelihood_ratios_over_starting_times():
     assert any(fired)
 
 
-def test_only_lanes_keep_the_false_alarm_rate_when_outcomes_overlap():
+def test_only_taking_turns_keeps_the_false_alarm_rate_when_outcomes_overlap():
     rng = np.random.default_rng(0)
     runs = [np.repeat(rng.random(100) < 0.1, 5).tolist() for _ in range(200)]
 

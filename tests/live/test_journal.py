@@ -302,6 +302,6 @@ def test_an_alarm_is_logged_journalled_handed_over_and_halts(path, caplog):
     assert view.alarms == heard
     assert result.analyzers.coverage.get_analysis()["alarms"] == [alarm._asdict() for alarm in heard]
     assert heard[0].message in caplog.text
-    assert "coverage" in view.status["lanes"][0]["alarms"]
+    assert "coverage" in view.streams[0]["alarms"]
     later = view.decisions[view.decisions.time >= heard[0].time]
     assert set(later.reason) == {"alarm", "lower_bound"}

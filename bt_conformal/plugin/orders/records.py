@@ -67,7 +67,7 @@ def order_record(routed: RoutedOrder, real: RealOrder | None) -> Record:
         return record
     return record | {
         "real": real.left,
-        "booked": list(real.filled),
+        "booked": real.filled._asdict(),
         # None until the broker has answered, and empty if it is not one whose orders can be found again.
         "handle": None if real.order is None else stores.order_handle(real.order),
         "ending": "cancelled" if routed.cancelling else "replaced" if real.replacing else "",
@@ -75,8 +75,8 @@ def order_record(routed: RoutedOrder, real: RealOrder | None) -> Record:
 
 
 def booked(order: Record) -> Filled:
-    """What the account had of an order's fills. An earlier journal does not say."""
-    return Filled(*order.get("booked", ()))
+    """What the account had of an order's fills."""
+    return Filled(**order.get("booked", {}))
 
 
 def real_order(order: Record, position: NetPosition, routed: RoutedOrder | None, copy: Any) -> RealOrder:
