@@ -17,7 +17,7 @@ from bt_conformal.state import StateError, load
 
 # Raise this when the engine's state changes. A checkpoint is only a cache: one with another layout is
 # ignored, and the journal's bars are replayed from the first.
-CHECKPOINT_LAYOUT = 6
+CHECKPOINT_LAYOUT = 7
 CHECKPOINT_STEPS = 500
 _BULK_STEPS = 20_000
 

@@ -1,10 +1,11 @@
-"""Nights and weekends between intraday bars, whose outcomes are unlike the rest."""
+"""Nights, weekends and pauses between intraday bars, whose outcomes are unlike the rest."""
 
 from collections import deque
 from collections.abc import Sequence
 from itertools import pairwise
 from math import inf, nan
-from statistics import median_low
+from statistics import median_high, median_low
+from typing import ClassVar
 
 import numpy as np
 
@@ -12,11 +13,12 @@ from bt_conformal.features.bars import CLOSE, OPEN
 from bt_conformal.outcomes.horizon import Horizon
 from bt_conformal.state import Stateful
 
-REGULAR, OVERNIGHT, OPENING = range(3)
+REGULAR, OVERNIGHT, OPENING, PAUSE = range(4)
 
 _HOUR = 1 / 24
 _SLACK = 1e-6  # Day numbers are good to about ten microseconds.
 _BREAK_BARS = 10  # A break lasts at least this many bars, and an hour.
+_LONGEST_PAUSE = 4 * _HOUR  # A lunch break moves prices far less than a night, so they are scored apart.
 _WAITS_KEPT, _SESSIONS_KEPT = 31, 50
 # Prices take about this long to calm down after the open; a short session gets fewer.
 _OPENING_BARS = 20
@@ -25,19 +27,33 @@ _OPENING_BARS = 20
 class Sessions(Stateful):
     """Learns a feed's trading hours from its past bars, and says which part of the session each bar is in.
 
-    A bar is ``OVERNIGHT`` if its outcome is expected to span a break, and ``OPENING`` if it is entered in
-    a session's first bars. Sessions under two horizons long are not told apart, as most outcomes span one.
+    A bar is ``OVERNIGHT`` if its outcome is expected to span a break, ``PAUSE`` if that is a short one, and
+    ``OPENING`` if it is entered in a session's first bars. Sessions under two horizons long are not told
+    apart, as most outcomes span one.
     """
 
-    STATE = ("_last", "_waits", "_spacing", "_opened", "_bars", "_past", "_closes_at", "_opening", "_number")
+    STATE: ClassVar[tuple[str, ...]] = (
+        "_last",
+        "_waits",
+        "_spacing",
+        "_opened",
+        "_bars",
+        "_past",
+        "_closes_at",
+        "_opening",
+        "_number",
+    )
+    STATE += ("_pauses",)
 
     def __init__(self, horizon: Horizon) -> None:
         self._horizon = horizon
         self._last = self._opened = nan
         self._waits: deque[float] = deque(maxlen=_WAITS_KEPT)
         self._spacing = 0.0
-        self._past: deque[tuple[float, float]] = deque(maxlen=_SESSIONS_KEPT)  # First and last bars' times.
+        # The times of a session's first and last bars, and the wait that followed.
+        self._past: deque[tuple[float, float, float]] = deque(maxlen=_SESSIONS_KEPT)
         self._closes_at = inf  # The expected time of this session's last bar.
+        self._pauses = False  # Whether only a short break is expected after it.
         self._bars = self._opening = self._number = 0
 
     def place(self, time: float) -> tuple[int, int]:
@@ -54,7 +70,7 @@ class Sessions(Stateful):
             return REGULAR, 0
         left = (self._closes_at - time) / self._spacing + 0.5  # Whole bars after this one, rounded.
         if self._horizon.lag <= left < self._horizon.delay:
-            return OVERNIGHT, self._number
+            return PAUSE if self._pauses else OVERNIGHT, self._number
         opening = self._bars <= self._opening or (self._opening and 0 <= left < self._horizon.lag)
         return OPENING if opening else REGULAR, self._number
 
@@ -77,27 +93,33 @@ class Sessions(Stateful):
         if self._spacing > 0.5 or wait < _BREAK_BARS * self._spacing - _SLACK:
             return
         if self._opened == self._opened:
-            self._past.append((self._opened, self._last))
-        lengths = [(last - first) / self._spacing + 1 for first, last in self._past]
+            self._past.append((self._opened, self._last, wait))
+        lengths = [(last - first) / self._spacing + 1 for first, last, _ in self._past]
         length = median_low(lengths or [self._bars])
         self._opened, self._bars = time, 0
         self._closes_at, self._opening = inf, 0
         if length > 2 * self._horizon.bars:
             self._number += 1
-            self._closes_at = self._expected_close(time)
+            self._closes_at, self._pauses = self._expected_close(time)
             self._opening = min(_OPENING_BARS, int(length / 20))
 
-    def _expected_close(self, opened: float) -> float:
-        """From the sessions that opened at this time of week, or else of day, give or take summer time."""
+    def _expected_close(self, opened: float) -> tuple[float, bool]:
+        """When this session will close, and whether only for a pause.
+
+        It goes by those that opened at this time of week, or else of day, give or take summer time.
+        """
         daily, weekly = [], []
-        for first, last in self._past:
+        for first, last, wait in self._past:
             hours = round((opened - first) * 24)
             days = round(hours / 24)
             if days and abs(hours - 24 * days) <= 1:
-                daily.append(last + hours * _HOUR)
+                daily.append((last + hours * _HOUR, wait))
                 weekly += daily[-1:] * (days % 7 == 0)
-        alike = weekly if len(weekly) >= 3 else daily
-        return median_low(alike[-5:]) if alike else inf
+        if not daily:
+            return inf, False
+        close = median_low(close for close, _ in (weekly if len(weekly) >= 3 else daily)[-5:])
+        # A market that pauses for an hour each day still has a weekend, which one past week shows.
+        return close, median_high(wait for _, wait in (weekly or daily)[-5:]) < _LONGEST_PAUSE
 
 
 class GapCloser(Stateful):

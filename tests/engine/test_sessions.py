@@ -8,7 +8,7 @@ import bt_conformal as btc
 from bt_conformal.calibration.thin import ThinCalibrator
 from bt_conformal.engine.metrics import covered
 from bt_conformal.outcomes.horizon import Horizon
-from bt_conformal.outcomes.sessions import OVERNIGHT, Sessions
+from bt_conformal.outcomes.sessions import OVERNIGHT, PAUSE, Sessions
 from bt_conformal.prices.clock import to_day_numbers
 from tests.support import assert_same, decide
 
@@ -50,6 +50,27 @@ def test_overnight_outcomes_are_covered_and_gaps_open_no_gate():
     assert 0.89 < covered(rows[~night]).mean() < 0.91
     assert np.isfinite(rows["lower"]).all()
     assert not rows["passed"].any()
+
+
+def test_a_lunch_break_and_the_night_are_each_covered():
+    rng, times = np.random.default_rng(0), stamps(250)
+    times = times[~times.hour.isin([12, 13])]
+    moves, gaps = 0.0005 * rng.normal(size=(2, len(times)))
+    gaps *= times.strftime("%H:%M").map({"09:30": 20, "14:00": 4}).fillna(0).to_numpy()
+    closes = 100 * np.exp(np.cumsum(moves + gaps))
+    rows = btc.evaluate(pd.DataFrame({"open": closes / np.exp(moves), "close": closes}, times))
+    rows = rows.query("ready").dropna(subset="outcome")
+    for decided in ("11:50", "15:50"):
+        assert 0.85 < covered(rows[rows["time"].dt.strftime("%H:%M") == decided]).mean() < 0.95
+
+
+def test_the_weekend_of_a_market_that_pauses_for_an_hour_a_day_is_no_pause():
+    times = pd.date_range("2024-01-07 18:00", "2024-02-16 16:55", freq="5min")
+    times = times[((times + pd.Timedelta(hours=6)).day_of_week < 5) & (times.hour != 17)]
+    sessions = Sessions(Horizon(1, 1))
+    parts = pd.Series([sessions.place(time)[0] for time in to_day_numbers(times).tolist()], times)
+    closing = parts["2024-01-15":].at_time("16:50")
+    assert closing.tolist() == [PAUSE, PAUSE, PAUSE, PAUSE, OVERNIGHT] * 5
 
 
 def test_bar_by_bar_gives_the_same_decisions():
@@ -99,7 +120,7 @@ def test_the_first_bar_after_the_open_is_covered_like_the_next_few():
 
 def test_a_daily_rush_hour_raises_no_width_alarm():
     times = pd.date_range("2024-01-01", periods=30_000, freq="5min")
-    times = times[times.dayofweek < 5]
+    times = times[times.day_of_week < 5]
     sizes = np.where((times.hour >= 12) & (times.hour < 18), 4, 1)
     closes = 100 * np.exp(np.cumsum(0.0002 * sizes * np.random.default_rng(0).normal(size=len(times))))
     alarms = []
