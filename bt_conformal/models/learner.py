@@ -117,11 +117,22 @@ class Learner(Stateful):
             self._read_from = [(part, (*vars(part).values(),)) for part in (model, *parts_of(model))]
 
     def _fit(self) -> Any:
+        """Few estimators say whether they take a category column, so one that refuses gets 0s and 1s."""
+        known = ignores_names(self._template)  # Arrays fit in half the time.
+        try:
+            return self._fit_as(known, as_array=known)
+        except ValueError as refusal:
+            if not (self.columns.names and self.columns.categories):
+                raise
+            try:
+                return self._fit_as(known, as_array=True)
+            except Exception:
+                raise refusal from None
+
+    def _fit_as(self, known: bool, as_array: bool) -> Any:
         assert self._training is not None
         rows, targets, weights = self._training
-        # Arrays fit in half the time.
-        known = ignores_names(self._template)
-        self.columns = columns_to_learn(self._names, self._labels, rows, known)
+        self.columns = columns_to_learn(self._names, self._labels, rows, as_array)
         # Histogram boosting cannot bin a column with no values.
         rows = np.where(np.isnan(rows).all(axis=0), 0.0, rows)
         # The template is a clone already, and cloning again takes a fifth as long as a linear fit.

@@ -5,6 +5,7 @@ import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 import xgboost
 from sklearn.base import clone
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
@@ -48,6 +49,12 @@ def trained_boosters(frame, targets, **cat):
         HistGradientBoostingRegressor(max_iter=10),
     ):
         yield FrozenEstimator(model.fit(frame, targets)), model.predict(frame)
+    for wrapped in (
+        make_pipeline(catboost.CatBoostRegressor(**CAT, **cat)),
+        GridSearchCV(catboost.CatBoostRegressor(**CAT), {"depth": [2]}, cv=2),
+    ):
+        wrapped.fit(frame, targets, **(cat if isinstance(wrapped, GridSearchCV) else {}))
+        yield FrozenEstimator(wrapped), wrapped.predict(frame)
     booster = light_booster(frame, targets)
     yield booster, booster.predict(frame)
     yield FrozenEstimator(booster), booster.predict(frame)
@@ -76,6 +83,20 @@ def test_a_booster_trained_on_arrays_gets_the_columns_in_order():
         np.testing.assert_allclose(long_forecasts(model), expected, rtol=1e-6)
         with pytest.raises(SettingError, match="2 columns"):
             Model(model, ["a", "b", "c"])
+
+
+@pytest.mark.parametrize("columns", [lambda rows: rows, sm.add_constant])
+def test_a_statsmodels_result_gets_its_columns_by_name_and_its_constant(columns):
+    named, bare = (sm.OLS(RETURNS, columns(rows)).fit() for rows in (FRAME, ROWS))
+    np.testing.assert_allclose(long_forecasts(named, NAMES[::-1], ROWS[:, ::-1]), named.fittedvalues)
+    np.testing.assert_allclose(long_forecasts(bare), bare.fittedvalues)
+    with pytest.raises(SettingError, match="features="):
+        Model(named, ["noise", "other"])
+
+
+def test_a_statsmodels_formula_picks_its_own_columns():
+    result = sm.OLS.from_formula("y ~ I(noise ** 2)", FRAME.assign(y=RETURNS)).fit()
+    np.testing.assert_allclose(long_forecasts(result), result.fittedvalues)
 
 
 @pytest.fixture(params=[[7, 3, 5], ["up", "flat", "down"]])
@@ -120,6 +141,14 @@ def test_a_model_learns_from_a_category_column(model, with_category):
     is_text = isinstance(frame.regime[0], str)
     # A linear model takes numbered categories for numbers.
     assert np.corrcoef(got, targets)[0, 1] > (0.9 if model is not None or is_text else 0.8)
+
+
+def test_a_model_that_takes_only_numbers_gets_a_column_for_each_text_label():
+    frame = FRAME.assign(regime=pd.Categorical.from_codes(np.arange(300) % 2, ["down", "up"]))
+    categories, model = Categories(), make_pipeline(StandardScaler(), KNeighborsRegressor())
+    rows = np.column_stack([ROWS, categories.encode("regime", frame.regime)])
+    got, marked = long_forecasts(model, list(frame), rows, labels=categories.labels), pd.get_dummies(frame)
+    np.testing.assert_allclose(got, model.fit(marked, RETURNS).predict(marked))
 
 
 def test_a_plain_object_is_copied_and_fitted_and_one_without_fit_is_used_as_it_is():
