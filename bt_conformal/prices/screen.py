@@ -18,8 +18,7 @@ Prices = Sequence[float]
 
 _RECENT = 20
 _LEAST_JUMP = 1.4  # Just under 3 for 2.
-_LEAST_FALL = 1.2  # Just under 5 for 4. Splits this small are as large as news, and need more evidence.
-_SMALL_RATIOS = (5 / 4, 4 / 3)
+_LEAST_FALL = 1.17  # Just under 6 for 5. Splits this small are as large as news, and need more evidence.
 _SPLIT_RATIOS = (1.5, 2.0, 2.5)
 _ANY_RATIO = 2.75  # From here up, splits come in too many ratios to list.
 _LEAST_DEVIATIONS = 8
@@ -27,6 +26,7 @@ _OVERNIGHT_MOVE = 0.04
 _TURMOIL = 5  # News of this size multiplies the volume or the range. A split leaves both as usual.
 _CALM = 2
 _FLAT_RUN = 5
+_WEEKEND = (6, 0)  # Day numbers, modulo 7.
 _LONGEST_MEMORY = 252  # Bars over which a ready-made column may have been computed.
 
 
@@ -119,14 +119,19 @@ class PriceScreen(Stateful):
             return bar[_OPEN:_CLOSE] == last[_OPEN:_CLOSE] and (not traded or bar[_VOLUME] == last[_VOLUME])
         self._flat += 1
         # Without volume to go by, a few unchanged prices are ordinary, and a run of them is not.
-        return self._flat >= _FLAT_RUN or (not traded and last[_VOLUME] > 0)
+        if self._flat >= _FLAT_RUN:
+            return True
+        days = bar[_TIME] - last[_TIME]
+        if traded:  # The volume may have been carried forward too. Thin intraday bars match by chance.
+            return days > 0.9 and bar[_VOLUME] == last[_VOLUME] and last[_HIGH] > last[_LOW]
+        return last[_VOLUME] > 0 or (0.9 < days < 2.1 and int(bar[_TIME]) % 7 in _WEEKEND)
 
 
 def is_split(recent: Sequence[Prices], bar: Prices) -> bool:
     """Tell whether the jump from the last of the ``recent`` bars to this one is a change of units.
 
-    It is if it is far beyond the recent gaps, close to a ratio that splits have, and comes with none of the
-    turmoil of real news.
+    It is if it is far beyond the recent gaps, and comes with none of the turmoil of real news. The less usual
+    its ratio is for a split, the calmer the bar must be.
     """
     jump = _gap(recent[-1], bar)
     size = abs(jump)
@@ -137,17 +142,16 @@ def is_split(recent: Sequence[Prices], bar: Prices) -> bool:
     volume, spread = median(each[_VOLUME] for each in recent), median(map(_range, recent))
     old_shares = bar[_VOLUME] / max(1.0, float(np.exp(-jump)))
     intraday = len(recent) > 1 and np.median(np.diff([each[_TIME] for each in recent])) < 0.5
-    if size < log(_LEAST_JUMP):
-        # Only a whole day of ordinary trading shows it. A bar pinned to its low may be limit down.
-        near = min(abs(jump + log(ratio)) for ratio in _SMALL_RATIOS) < _OVERNIGHT_MOVE / 4 + 3 * usual
-        calm = 0 < old_shares < _CALM * volume and 0 < _range(bar) < _CALM * spread
-        return near and calm and not intraday and not bar[_OPEN] == bar[_CLOSE] == bar[_LOW]
+    usual_volume = 0 < old_shares < _CALM * volume
     miss, ratio = min((abs(size - log(ratio)), ratio) for ratio in _SPLIT_RATIOS)
-    if size < log(_ANY_RATIO) and miss > _OVERNIGHT_MOVE + 3 * usual:
-        return False
-    if not (volume > 0 or spread > 0):
-        # Closes alone show no turmoil, and profit warnings and takeover bids reach the smallest ratio.
-        return ratio > 1.5 or jump < -2 * _LEAST_DEVIATIONS * usual
+    if size < log(_LEAST_JUMP) or (size < log(_ANY_RATIO) and miss > _OVERNIGHT_MOVE + 3 * usual):
+        # Bonus issues and spin-offs have any ratio, and only a whole day of ordinary trading shows one.
+        # An open outside its own bar is a misprint, and a bar pinned to its low may be limit down.
+        calm = usual_volume and 0 < _range(bar) < _CALM * spread and bar[_LOW] <= bar[_OPEN] <= bar[_HIGH]
+        return calm and not intraday and not bar[_OPEN] == bar[_CLOSE] == bar[_LOW]
+    if ratio == _SPLIT_RATIOS[0] and not (spread > 0 or usual_volume):
+        # Closes show no wide range, and profit warnings and takeover bids reach the smallest ratio.
+        return jump < -2 * _LEAST_DEVIATIONS * usual and (intraday or not 0 < volume < old_shares / _TURMOIL)
     if intraday:  # Any session opens with a burst, but not with a bar wider than a large night's move.
         return not _range(bar) > max(_TURMOIL * spread, _OVERNIGHT_MOVE)
     return not (0 < volume < old_shares / _TURMOIL or 0 < spread < _range(bar) / _TURMOIL)

@@ -32,16 +32,31 @@ def compared(*feeds, slip_out=None):
 @pytest.mark.parametrize("preload", [True, False])
 def test_a_position_left_open_on_a_delisted_feed_is_reported(preload):
     frames = {"on": prices(), "holiday": prices(398, seed=1), "gone": prices(300, seed=2)}
-    with pytest.warns(btc.DataWarning, match="position still open: gone on 2021-02-23. No") as caught:
+    with pytest.warns(btc.DataWarning, match="position still open: gone on 2021-02-23. It") as caught:
         run(signal_gate(mode="observe"), *named(**frames), strategy=HoldsAll, preload=preload)
     assert len([each for each in caught if each.category is btc.DataWarning]) == 1
     run(signal_gate(), *named(**frames), strategy=HoldsAll, preload=preload)  # It is held on paper only.
 
 
-def test_a_delisted_feed_that_is_padded_with_blanks_is_reported():
-    frames = {"on": prices(), "gone": prices(300, seed=2).reindex(prices().index)}
-    with pytest.warns(btc.DataWarning, match="position still open: gone on 2021-02-23. No"):
+@pytest.mark.parametrize("padding", [None, "ffill"])
+def test_a_delisted_feed_that_is_padded_is_reported(padding):
+    frames = {"on": prices(312), "gone": prices(300, seed=2).reindex(prices(312).index, method=padding)}
+    with pytest.warns(btc.DataWarning, match="position still open: gone on 2021-02-23. It"):
         run(signal_gate(mode="observe"), *named(**frames), strategy=HoldsAll)
+
+
+def test_fillers_that_end_every_feed_are_no_delisting():
+    frame = prices(300).reindex(prices(312).index, method="ffill")
+    assert run(signal_gate(mode="observe"), frame, strategy=HoldsAll).position
+
+
+@pytest.mark.parametrize("columns", [["close"], ["open", "high", "low", "close", "volume"]])
+def test_a_split_on_closes_alone_is_said_to_be_uncertain(columns):
+    frame = prices()[columns]
+    frame.iloc[250:, :4] /= 2
+    with pytest.warns(btc.DataWarning, match="unadjusted split") as caught:
+        run(btc.Gate(**SMALL), frame, strategy=BuyAndClose)
+    assert any("a real crash" in str(each.message) for each in caught) == (columns == ["close"])
 
 
 def test_slippage_is_paid_on_closes():

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -44,8 +45,8 @@ def test_splits_up_and_down_are_found(ratio, form):
     assert rows_of(SPLIT, bars) == find_splits(bars) == [40]
 
 
-@pytest.mark.parametrize("ratio", [5 / 4, 4 / 3])
-def test_a_small_split_is_found_on_a_day_of_ordinary_trading(ratio):
+@pytest.mark.parametrize("ratio", [6 / 5, 5 / 4, 4 / 3, 1.38, 7 / 4, 2.25, 4 / 7])
+def test_a_small_or_odd_split_is_found_on_a_day_of_ordinary_trading(ratio):
     bars = jumped(walk(), ratio, volume=ratio)
     assert rows_of(SPLIT, bars) == find_splits(bars) == [40]
 
@@ -70,11 +71,17 @@ def test_news_is_not_a_split():
     locked, panic = jumped(walk(), 1.25), jumped(walk(sd=0.001, days=1 / 288), 2)
     locked[40, 3:5] = locked[40, 1]
     panic[40, 3] *= 0.9
+    misprint, unranged = walk(), closes_only(jumped(walk(sd=0.03), 1.5))
+    misprint[40, 1] *= 2.25
+    unranged[:, 5] = jumped(walk(), 1, volume=5)[:, 5]
     news = {
+        "an open outside its bar": misprint,
+        "a third on closes with raised volume": unranged,
         "heavy volume": jumped(walk(), 2, volume=15),
         "a wide range": wide,
         "a fall within the bar": within,
-        "no split's ratio": jumped(walk(), 1.72),
+        "an odd ratio on raised volume": jumped(walk(), 1.72, volume=5),
+        "an odd ratio on closes alone": closes_only(jumped(walk(), 1.72)),
         "too small": jumped(walk(), 1.15),
         "a fifth on heavy volume": jumped(walk(), 1.25, volume=4),
         "a fifth on closes alone": closes_only(jumped(walk(), 1.25)),
@@ -89,7 +96,7 @@ def test_news_is_not_a_split():
 
 
 def test_the_one_split_in_the_real_prices_is_found_and_no_crash(shared_data):
-    for form in (np.asarray, closes_only):
+    for form in (np.asarray, closes_only, lambda bars: bars[:, [0, 4, 4, 4, 4, 5]]):
         found = []
         for path in [*shared_data.glob("prices/**/*_[14][dh].csv"), shared_data / "dow" / "AABA.csv"]:
             times, bars = real(path)
@@ -106,9 +113,24 @@ def test_copies_and_untraded_flat_bars_are_fillers():
 
 
 def test_unchanged_closes_are_fillers_only_in_a_long_run():
-    bars = closes_only(walk())
+    bars = closes_only(walk(days=1 / 24))
     bars[10:14, 1:5], bars[30:37, 1:5] = bars[9, 4], bars[29, 4]
     assert rows_of(FILLER, bars) == [34, 35, 36]
+
+
+def test_a_flat_bar_is_a_filler_if_its_volume_was_carried_forward_too():
+    bars = walk()
+    bars[20:22, 1:] = [*[bars[19, 4]] * 4, bars[19, 5]]
+    assert rows_of(FILLER, bars) == [20, 21]
+    bars[:, 0] /= 1440
+    assert rows_of(FILLER, bars) == []
+
+
+def test_closes_that_are_carried_over_weekends_are_fillers():
+    closes = pd.Series(walk()[:, 4], pd.bdate_range("2024-01-01", periods=60)).asfreq("D").ffill()
+    closes["2024-01-10"] = closes["2024-01-09"]  # A Wednesday.
+    bars = np.column_stack([to_day_numbers(closes.index), *[closes] * 4, np.zeros(len(closes))])
+    assert rows_of(FILLER, bars) == np.flatnonzero(closes.index.day_of_week > 4).tolist()
 
 
 @pytest.mark.parametrize("price", [0, -37, np.nan, np.inf])
