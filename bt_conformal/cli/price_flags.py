@@ -81,6 +81,6 @@ def name_files(paths: Sequence[Path]) -> dict[str, Path]:
     if not paths:
         raise SettingError("Give at least one price file or folder.")
     given = [path.expanduser() for path in paths]
-    files = dict.fromkeys(file for path in given for file in (price_files(path) if path.is_dir() else [path]))
+    files = dict.fromkeys(file for path in given for file in price_files(path))
     counts = Counter(map(symbol_of, files))
     return {symbol_of(file) if counts[symbol_of(file)] == 1 else str(file): file for file in files}

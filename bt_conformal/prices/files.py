@@ -5,6 +5,7 @@ import tarfile
 import zipfile
 import zlib
 from pathlib import Path
+from urllib.parse import unquote
 
 import chardet
 import pandas as pd
@@ -27,7 +28,14 @@ _ARCHIVE_ERRORS = (lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile, zlib.er
 def is_price_file(path: Path) -> bool:
     """Tell whether a folder's entry is named as a table is, and is no hidden file, lock file or README."""
     aside = path.name.lower().startswith((".", "~$", "readme", "license"))
-    return path.suffix.lower() in _SUFFIXES and not aside and path.is_file()
+    return path.suffix.lower() in _SUFFIXES and not aside and not is_folder_of_files(path)
+
+
+def is_folder_of_files(path: Path) -> bool:
+    """Tell a folder of separate tables from a file, and from one Parquet table that is stored in pieces."""
+    if not path.is_dir():
+        return False
+    return path.suffix.lower() not in _PARQUET and next(path.glob("*=*/**/*.parquet"), None) is None
 
 
 def symbol_of(path: Path) -> str:
@@ -54,9 +62,10 @@ def read_text(path: Path, encoding: str | None) -> str:
     """Return a file's table as text, with Unix line ends."""
     try:
         _check_bytes(path.stat().st_size)
-        if path.is_dir():
+        if is_folder_of_files(path):
             raise DataError("This is a folder. Name one file in it, or read them all with read_universe.")
-        text = _parquet_text(path) if path.suffix.lower() in _PARQUET else _decode(_unpack(path), encoding)
+        is_parquet = path.is_dir() or path.suffix.lower() in _PARQUET
+        text = _parquet_text(path) if is_parquet else _decode(_unpack(path), encoding)
     except DataError:
         raise
     except OSError as error:
@@ -118,8 +127,17 @@ def _parquet_text(path: Path) -> str:
         from pyarrow.parquet import read_metadata
     except ImportError as error:
         raise DataError("Parquet needs pyarrow. Install it: pip install pyarrow.") from error
-    stored = read_metadata(path.absolute())
-    check_size(stored.num_columns, stored.num_rows)
-    _check_bytes(sum(stored.row_group(group).total_byte_size for group in range(stored.num_row_groups)))
-    frame = pd.read_parquet(path.absolute())
-    return frame.to_csv(index=not isinstance(frame.index, pd.RangeIndex))
+    path = path.absolute()
+    pieces = sorted(path.rglob("[!._]*.parquet")) if path.is_dir() else [path]
+    stored = [read_metadata(piece) for piece in pieces]
+    check_size(max((each.num_columns for each in stored), default=0), sum(each.num_rows for each in stored))
+    groups = (each.row_group(group) for each in stored for group in range(each.num_row_groups))
+    _check_bytes(sum(group.total_byte_size for group in groups))
+    frames = [_read_piece(piece, path) for piece in pieces]
+    return pd.concat(frames).to_csv(index=not isinstance(frames[0].index, pd.RangeIndex))
+
+
+def _read_piece(piece: Path, table: Path) -> pd.DataFrame:
+    """A folder named symbol=000001 stands for a column, which pandas alone would read as the number 1."""
+    keys = (part.partition("=") for part in piece.relative_to(table).parent.parts)
+    return pd.read_parquet(piece).assign(**{name: unquote(value) for name, _, value in keys if value})

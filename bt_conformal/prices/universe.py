@@ -14,7 +14,7 @@ import pandas as pd
 
 from bt_conformal.errors import DataError, DataWarning
 from bt_conformal.prices.bar_frame import build_frame
-from bt_conformal.prices.files import is_price_file, symbol_of
+from bt_conformal.prices.files import is_folder_of_files, is_price_file, symbol_of
 from bt_conformal.prices.layout import Layout, ReadOptions, Rows, find_layout
 from bt_conformal.prices.names import ROLES, find_columns, find_symbols
 from bt_conformal.prices.numerals import Cells, parse_numbers
@@ -63,10 +63,11 @@ def read_universe(
     options.check(path, (*ROLES, "symbol"))
     source = Path(path).expanduser()
     universe: dict[str, pd.DataFrame] = {}
-    for file in price_files(source) if source.is_dir() else [source]:
+    is_folder = is_folder_of_files(source)
+    for file in price_files(source):
         with naming(file):
             frames = _read_file(file, options)
-        if source.is_dir() and len(frames) == 1:
+        if is_folder and len(frames) == 1:
             frames = {symbol_of(file): frames.popitem()[1]}
         if twice := frames.keys() & universe.keys():
             raise DataError(f"{file}: another file also holds {min(twice)!r}. Join the two, or remove one.")
@@ -78,7 +79,9 @@ def read_universe(
 
 
 def price_files(folder: Path) -> list[Path]:
-    """Return the tables that lie directly in a folder, by name."""
+    """Return the tables that lie directly in a folder, by name; or the one table that this path is."""
+    if not is_folder_of_files(folder):
+        return [folder]
     files = sorted(filter(is_price_file, folder.iterdir()))
     if not files:
         raise DataError(

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 from bt_conformal import DataError, DataWarning, read_prices, read_universe
+from bt_conformal.prices import files
 from bt_conformal.prices import universe as module
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -41,6 +42,28 @@ def test_a_folder_has_a_file_for_each_symbol(tmp_path):
     frames["KO"].to_csv(tmp_path / "KO.csv")
     with pytest.raises(DataError, match="also holds 'KO'"):
         read_universe(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["bars", "bars.parquet"])
+@pytest.mark.parametrize("symbols", [("000001", "600519"), ("BTC/USD", "ETH/USD")])
+def test_a_partitioned_parquet_table(tmp_path, monkeypatch, name, symbols):
+    frames = made(*symbols)
+    pd.concat(frames, names=["symbol"]).reset_index().to_parquet(tmp_path / name, partition_cols=["symbol"])
+    assert_same(read_universe(tmp_path / name), frames)
+    monkeypatch.setattr(files, "MAX_CELLS", 1_000)  # Each piece is smaller.
+    monkeypatch.setattr(pd, "read_parquet", None)
+    with pytest.raises(DataError, match="1,000 cells"):
+        read_universe(tmp_path / name)
+
+
+def test_the_pieces_of_a_parquet_table_are_not_symbols(tmp_path):
+    (table := tmp_path / "KO.parquet").mkdir()
+    (table / "_SUCCESS").touch()
+    frames = made("KO")
+    for start in (0, 60):
+        frames["KO"][start : start + 60].to_parquet(table / f"part-{start:05}.snappy.parquet")
+    assert_same(read_universe(table), frames)
+    assert_same(read_universe(tmp_path), frames)
 
 
 @pytest.mark.parametrize("by_date", [False, True])
