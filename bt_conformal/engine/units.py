@@ -11,9 +11,10 @@ from bt_conformal.outcomes.sessions import OPENING, REGULAR
 from bt_conformal.state import Stateful
 
 _LEAST_RESIDUALS = 20  # Before a late feed's own scale is trusted with a ready calibrator.
-# A day's slots, and how many outcomes a slot's starting factor of 1 counts for. The first minutes after the
-# open differ far more than other half hours do.
-_CLOCKS = {REGULAR: (48, 20), OPENING: (1440, 5)}
+# A day's slots. Prices calm down within minutes of the open, and change more slowly after that.
+_SLOTS = {REGULAR: 48, OPENING: 1440}
+# A slot's starting factor of 1 counts for a week of its outcomes, within these limits.
+_LEAST_PRIOR, _MOST_PRIOR = 5, 20
 _SLACK = 1e-3  # Of a slot, as day numbers round.
 _MEMORY = 250  # Outcomes of one slot that do not overlap.
 _HOUR, _OPENS_KEPT = 1 / 24, 20
@@ -32,8 +33,8 @@ class FeedUnit(Stateful):
     def __init__(self, gate: Gate, stream: Stream, shares: bool) -> None:
         self._stream, self._shares, self._horizon = stream, shares, gate.horizon
         self._scale, self._residuals, self._value = EwmaScale(gate.horizon), 0, nan if shares else 1.0
-        clocks = _CLOCKS if gate.scale == "ewma" and not callable(gate.method) else {}
-        self._clocks = {part: TimeOfDay(*clock, gate.horizon) for part, clock in clocks.items()}
+        slots = _SLOTS if gate.scale == "ewma" and not callable(gate.method) else {}
+        self._clocks = {part: TimeOfDay(count, gate.horizon) for part, count in slots.items()}
         self._local = LocalTime()
         # A frozen regressor already widens with the features, and a moving unit would count that again.
         self._freezes = gate.method == "frozen" and hasattr(gate.scale, "fit")
@@ -102,11 +103,11 @@ class TimeOfDay(Stateful):
     A moving average cannot see a busy hour coming, so it is too narrow then and too wide in a quiet one.
     """
 
-    STATE = ("average", "_factors")
+    STATE = ("average", "_factors", "_last")
 
-    def __init__(self, slots: int, prior: int, horizon: int) -> None:
+    def __init__(self, slots: int, horizon: int) -> None:
         self.average = EwmaScale(horizon)
-        self._slots, self._prior, self._memory = slots, prior * horizon, _MEMORY * horizon
+        self._slots, self._horizon, self._last = slots, horizon, 0.0
         self._factors: dict[int, tuple[int, float]] = {}  # With each one's count.
 
     def factor(self, time: float) -> float:
@@ -114,12 +115,18 @@ class TimeOfDay(Stateful):
 
     def observe(self, time: float, size: float) -> float:
         """Learn from the absolute residual of a decision at this time, and give the factor until now."""
-        count, factor = self._factors.get(slot := self._slot(time), (self._prior, 1.0))
+        count, factor = self._factors.get(slot := self._slot(time)) or (self._prior(time - self._last), 1.0)
+        self._last = time
         if size:
             self.average.observe(size, None)
-            count, relative = min(count + 1, self._memory), min(size / self.average.slow, _OUTLIER * factor)
+            count = min(count + 1, _MEMORY * self._horizon)
+            relative = min(size / self.average.slow, _OUTLIER * factor)
             self._factors[slot] = count, factor + (relative - factor) / count
         return factor
+
+    def _prior(self, wait: float) -> int:
+        bars_a_slot = 1 / (self._slots * wait) if wait > 0 else 1
+        return round(min(max(_LEAST_PRIOR * bars_a_slot, _LEAST_PRIOR), _MOST_PRIOR)) * self._horizon
 
     def _slot(self, time: float) -> int:
         return int(time * self._slots + _SLACK) % self._slots

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from itertools import pairwise
 from math import inf, nan
 from statistics import median_high, median_low
-from typing import ClassVar
 
 import numpy as np
 
@@ -32,18 +31,10 @@ class Sessions(Stateful):
     apart, as most outcomes span one.
     """
 
-    STATE: ClassVar[tuple[str, ...]] = (
-        "_last",
-        "_waits",
-        "_spacing",
-        "_opened",
-        "_bars",
-        "_past",
-        "_closes_at",
-        "_opening",
-        "_number",
+    STATE = (
+        *("_last", "_waits", "_spacing", "_opened", "_bars", "_past"),
+        *("_closes_at", "_pauses", "_opening", "_number"),
     )
-    STATE += ("_pauses",)
 
     def __init__(self, horizon: Horizon) -> None:
         self._horizon = horizon
