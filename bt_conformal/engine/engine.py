@@ -24,7 +24,7 @@ from bt_conformal.errors import ConformalError, SettingError
 from bt_conformal.features.bars import FeedSpec
 from bt_conformal.features.features import Features
 from bt_conformal.features.sources import IndicatorSources, no_indicators
-from bt_conformal.models.kinds import learns, takes_missing
+from bt_conformal.models.kinds import chooses_its_units, learns, takes_missing
 from bt_conformal.outcomes.costs import Costs
 from bt_conformal.outcomes.horizon import Horizon
 from bt_conformal.outcomes.sessions import Sessions
@@ -101,7 +101,7 @@ class Engine(Stateful, ABC):
         self.unrecorded_entries = 0  # Those proposed before there were rows.
         self.arrivals = [Arrival(feed, Costs()) for feed in range(len(feeds))]  # Each feed's latest.
         self._unlearnt: dict[int, list[Signal]] = {}  # By feed, outcomes that its pool may not see yet.
-        self._ready_made = not learns(gate.model)  # So the forecasts could be in any units.
+        self._checks_size = chooses_its_units(gate.model)
         self._signs = sorted((SIGNS[side] for side in gate.sides), reverse=True)
         self._start()
 

@@ -161,7 +161,7 @@ class HorizonEngine(Engine):
 
     def _learn(self, signal: Signal) -> None:
         self.policy.settle(signal)
-        if self._ready_made and signal.scores:
+        if self._checks_size and signal.scores:
             self._check_forecast_size(signal)
 
     def _was_held(self, signal: Signal) -> bool:

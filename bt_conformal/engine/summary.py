@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from bt_conformal.engine.decision import REASONS
@@ -11,6 +12,7 @@ from bt_conformal.engine.metrics import Frames, summarize
 from bt_conformal.models.plausibility import too_good
 
 _SHORT_RUN = 16_384  # Decisions that are tabled once. More are read in pieces, in bounded memory.
+_WILD = 1.5  # Forecasts over outcomes, in mean size. A perfect forecast has 1.
 
 
 def run_summary(engine: Engine) -> dict[str, dict[str, Any]]:
@@ -71,7 +73,7 @@ def _explain(engine: Engine, summary: dict[str, dict[str, Any]], frames: Frames)
     if not proposed:
         return f"No entry was proposed in the {participation['ready_bars']:,} bars after warm-up."
     if passed:
-        return f"{passed:,} of {proposed:,} proposed entries passed."
+        return f"{passed:,} of {proposed:,} proposed entries passed.{_wildness(frames)}"
     reason, count = next(iter(participation["reasons"].items()))
     often = "each time" if count == proposed else f"for {count:,} of them"
     sentence = f"None of {proposed:,} proposed entries passed: {often}, {REASONS.get(reason, reason)}."
@@ -80,19 +82,31 @@ def _explain(engine: Engine, summary: dict[str, dict[str, Any]], frames: Frames)
         return (
             f"{sentence} A forecast must exceed the interval's half-width, which averaged "
             f"{1e4 * half_width:,.1f} bp, and the forecasts' mean size was "
-            f"{1e4 * _forecast_size(frames):,.1f} bp. "
+            f"{1e4 * _mean_sizes(frames)[0]:,.1f} bp. "
             "That is usual on real prices, where noise dwarfs what a model can predict. "
             "compare(build, gate).what_if shows what other rules would have done."
         )
     return f"{sentence} {engine.policy.streams[0].rule.status()['summary']}".strip()
 
 
-def _forecast_size(frames: Frames) -> float:
-    total = count = 0.0
+def _wildness(frames: Frames) -> str:
+    """An honest forecast is smaller than its outcomes. A wild one's extremes pass, whatever follows them."""
+    forecasts, outcomes = _mean_sizes(frames)
+    if not forecasts > _WILD * outcomes > 0:
+        return ""
+    return (
+        f" But the forecasts were {forecasts / outcomes:,.1f} times the size of the outcomes, so passes may "
+        "be the model's own noise. Regularise it, or scale its target with TransformedTargetRegressor."
+    )
+
+
+def _mean_sizes(frames: Frames) -> list[float]:
+    """Of a ready gate's forecasts, and of its outcomes."""
+    totals, counts = np.zeros((2, 2))
     for frame in frames():
-        sizes = frame["forecast"][frame["ready"]].abs()
-        total, count = total + sizes.sum(), count + sizes.count()
-    return total / count
+        sizes = abs(np.array([frame["forecast"], frame["outcome"]])[:, frame["ready"]])
+        totals, counts = totals + np.nansum(sizes, axis=1), counts + np.isfinite(sizes).sum(axis=1)
+    return (totals / np.maximum(counts, 1)).tolist()
 
 
 def _trading(engine: Engine) -> str:

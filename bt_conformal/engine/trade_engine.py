@@ -72,7 +72,7 @@ class TradeEngine(Engine):
 
     def _learn(self, signal: Signal) -> None:
         self.policy.settle(signal)
-        if self._ready_made and signal.scores:
+        if self._checks_size and signal.scores:
             self._check_forecast_size(signal)
         example = self._examples.pop(signal.id, None)
         if example is not None and signal.scores and signal.outcome == signal.outcome:

@@ -77,7 +77,7 @@ class Trainer(Stateful):
         self._unscreened: int | None = self.window.size if screens else None  # Rows since the last check.
         self.fits, self.slow = 0, False
         self._probe: list[float] = []  # The model's forecasts for the last training rows, when it was saved.
-        self.units = UnitsCheck()
+        self.units = UnitsCheck(self.learns)
         self.listener: Listener | None = None
 
     @property

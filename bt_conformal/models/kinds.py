@@ -16,6 +16,7 @@ from sklearn.utils.validation import has_fit_parameter
 from bt_conformal.errors import SettingError
 from bt_conformal.models.boosters import is_booster
 
+_LIBRARIES = ("sklearn", "lightgbm", "xgboost", "catboost")
 SampleWeight = str | Callable[[Any, Any], Any] | None
 
 
@@ -92,6 +93,12 @@ def is_plain(model: Any) -> bool:
 def learns(model: Any) -> bool:
     """Whether ``Gate.model`` needs a training window. A trained classifier does, for its payoffs."""
     return any(not is_trained(each) or classifies(each) for each in members(model))
+
+
+def chooses_its_units(model: Any) -> bool:
+    """Whether its forecasts need not be returns: it is trained already, or has a ``fit`` of its owner's."""
+    finals = (list(layers(each))[-1][1] for each in members(model))
+    return not learns(model) or any(type(each).__module__.split(".")[0] not in _LIBRARIES for each in finals)
 
 
 def takes_missing(model: Any) -> bool:

@@ -13,6 +13,7 @@ from bt_conformal.state import Stateful
 
 # An honest forecast is smaller than its outcomes. After so many, this multiple of them is not chance.
 _LARGEST_RATIO = {16: 10.0, 64: 3.0, 256: 3.0}
+_LARGEST_LEARNT_RATIO = 100.0
 # The best honest predictors of liquid prices correlate about 0.05 with the next return.
 _PLAUSIBLE_CORRELATION = 0.25
 _STANDARD_ERRORS, _FEWEST_ROWS = 4, 16
@@ -26,11 +27,16 @@ _CAUSES = (
 
 
 class UnitsCheck(Stateful):
-    """Refuses ready-made forecasts that are far larger than the returns that follow them."""
+    """Refuses ready-made forecasts that are far larger than the returns that follow them.
+
+    A model that ``learns`` may merely be wild, which calibration allows for. It is refused only at the size
+    of a price, and only if its forecasts move, since it is their drift that lets entries pass.
+    """
 
     STATE = ("_sizes", "_squares", "fault")
 
-    def __init__(self) -> None:
+    def __init__(self, learns: bool = False) -> None:
+        self._learns = learns
         self._sizes: list[float] = []
         self._squares = 0.0
         self.fault = ""
@@ -47,7 +53,8 @@ class UnitsCheck(Stateful):
         if count not in _LARGEST_RATIO:
             return
         size, usual = float(np.median(self._sizes)), (self._squares / count) ** 0.5
-        if size > _LARGEST_RATIO[count] * usual:
+        excused = self._learns and (size < _LARGEST_LEARNT_RATIO * usual or len(set(self._sizes)) == 1)
+        if size > _LARGEST_RATIO[count] * usual and not excused:
             self.fault = (
                 f"The forecasts are in the wrong units: they are typically {size:.3g}, and the returns that "
                 f"followed {usual:.3g}. A forecast must be a return, such as 0.01 for 1%, over the gate's "

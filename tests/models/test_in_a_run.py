@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import bt_conformal as btc
-from tests.support import BANDIT_FEATURES, assert_same, decide, prices
+from tests.support import BANDIT_FEATURES, assert_same, decide, prices, run
 
 MODELS = {
     "linear": LinearRegression(),
@@ -59,3 +59,35 @@ def test_a_frozen_model_with_the_wrong_width_is_explained():
     model = FrozenEstimator(Ridge().fit(past[BANDIT_FEATURES], past[["reward0", "reward1"]]))
     with pytest.raises(btc.SettingError, match="predicts 2 columns, but there are 3 feeds"):
         decide(btc.Gate(model, features=BANDIT_FEATURES), *btc.ShiftedBandit(50).feeds())
+
+
+class FitsNothing:
+    def __init__(self, forecast):
+        self.forecast = forecast
+
+    def fit(self, rows, targets):
+        return self
+
+    def predict(self, rows):
+        return self.forecast(rows["close"].to_numpy())
+
+
+def test_a_price_model_behind_a_fit_that_does_nothing_is_refused():
+    with pytest.raises(btc.SettingError, match="wrong units"):
+        decide(btc.Gate(FitsNothing(np.copy), features=["close"], train=50), prices(200))
+
+
+def test_a_constant_forecast_of_any_size_runs_and_passes_nothing():
+    gate = btc.Gate(FitsNothing(np.ones_like), features=["close"], train=50, calibration=50)
+    rows = decide(gate, prices(400))
+    assert rows["ready"].any() and not rows["passed"].any()
+
+
+@pytest.mark.parametrize(
+    ("model", "is_wild"), [(FitsNothing(lambda x: np.sin(1e3 * x) / 10), True), (None, False)]
+)
+def test_passes_that_come_from_wild_forecasts_are_named(model, is_wild):
+    gate = btc.Gate(model, features=["close", "signal"], train=50, calibration=50)
+    counts = run(gate, prices(400, edge=2)).analyzers.participation.get_analysis()
+    assert counts["passed"]
+    assert ("own noise" in counts["explanation"]) == is_wild
