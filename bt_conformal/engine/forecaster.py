@@ -113,6 +113,7 @@ class Forecaster(Stateful):
         self.trainer = schedule.trainer
         schedule.forecasters.append(self)
         self.ahead: list[Bar] = []  # The coming bars, with the next one last.
+        self._met = False  # Whether the trainer has been shown the names of its features.
         self._harvested = self._tidied = 0  # The first bar that is not yet a training row.
         self._had_features = not schedule.pooled  # A pool's model may be older than one of its feeds.
         self.matrix = np.empty((0, 0))  # The features of the bars being handed out.
@@ -170,7 +171,7 @@ class Forecaster(Stateful):
             until_fit = max(schedule.next_fit - (schedule.clock if schedule.pooled else start), 1)
             end = int(min(start + _MOST_AHEAD, tape.loaded, start + until_fit))
         market, features = tape.market(start, end).T.tolist(), tape.features(start, end)
-        self.trainer.meet(tape.feed)
+        self._met = self._met or self.trainer.meet(tape.feed)
         volatilities, usable = features[:, :VALUES].T.tolist()
         if all(usable):
             forecasts = self._forecasts(features[:, VALUES:], volatilities, market[TIME])

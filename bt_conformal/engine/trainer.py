@@ -93,11 +93,11 @@ class Trainer(Stateful):
         """The outcomes, and the distinct times among them, that the first fit still waits for."""
         return max(self.window.first - self.count, 0), max(self.window.moments - len(self._moments), 0)
 
-    def meet(self, feed: int) -> None:
-        """Make the model, once a feed's features have names."""
+    def meet(self, feed: int) -> bool:
+        """Make the model, once a feed's features have names. Says whether they have."""
         names = self._features.names(feed)
         if not names or names == self.names:
-            return
+            return bool(names)
         if self.names:
             raise SettingError(
                 f"pool needs the same features on every feed, but {self._feeds[feed].name!r} has "
@@ -105,6 +105,7 @@ class Trainer(Stateful):
             )
         self.names, self._first_feed = names, feed
         self._rows, self.model = Rows(np.empty((0, VALUES + len(names)))), self.new_part("model")
+        return True
 
     def new_part(self, name: str) -> Model:
         gate, labels = self._gate, self._features.labels(self._first_feed)

@@ -69,7 +69,8 @@ class PriceScreen(Stateful):
     def extend(self, bars: np.ndarray) -> list[int]:
         """Return a code for each of these new bars."""
         recent, codes = self._recent, []
-        for bar in map(np.ndarray.tolist, bars):  # All at once would set off the garbage collector.
+        # Many lists at once would set off the garbage collector.
+        for bar in bars.tolist() if len(bars) < 500 else map(np.ndarray.tolist, bars):
             opened, close = bar[_OPEN], bar[_CLOSE]
             if not (0 < close < inf and (0 < opened < inf or not self._needs_open)):
                 codes.append(UNPRICED)
