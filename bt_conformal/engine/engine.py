@@ -48,6 +48,8 @@ class Engine(Stateful, ABC):
         A failing model shuts entries and is logged, where a backtest would raise.
     spill
         Keep a long record of decisions on disk.
+    policy, trainer
+        What makes those parts. A study puts in its own, which record and share.
     """
 
     STATE: ClassVar[tuple[str, ...]] = (
@@ -66,9 +68,11 @@ class Engine(Stateful, ABC):
         spill: bool = False,
         indicators: IndicatorSources = no_indicators,
         policy: Callable[[Gate, list[FeedSpec], bool], Policy] = Policy,
+        trainer: Callable[..., Trainer] = Trainer,
     ) -> None:
         options = {"on_close": on_close, "live": live, "spill": spill, "indicators": indicators}
-        self._options: dict[str, Any] = {**options, "model_trades": model_trades, "policy": policy}
+        self._options: dict[str, Any] = options | {"model_trades": model_trades}
+        self._options |= {"policy": policy, "trainer": trainer}
         self.gate, self.feeds, self.model_trades = gate, feeds, model_trades
         self.on_close, self.live, self.mode = on_close, live, gate.mode
         self.horizon = Horizon(gate.horizon, 0 if on_close else 1)
@@ -88,8 +92,8 @@ class Engine(Stateful, ABC):
         }
         self.pooled = gate.pool and len(modelled) > 1
         groups = [modelled] if self.pooled else [[feed] for feed in modelled]
-        self.trainers = [Trainer(gate, feeds, group, self.features, self._fail) for group in groups]
-        self.trainer_of = {feed: trainer for trainer in self.trainers for feed in trainer.members}
+        self.trainers = [trainer(gate, feeds, group, self.features, self._fail) for group in groups]
+        self.trainer_of = {feed: each for each in self.trainers for feed in each.members}
         self.slots = min(gate.horizon * gate.best, len(modelled))  # Positions that the model may hold.
         self.legs = Legs(gate.legs if sum(feed.gated for feed in feeds) > 1 and not model_trades else "apart")
         self.log = DecisionLog([feed.name for feed in feeds], spill)

@@ -14,7 +14,7 @@ from bt_conformal.errors import JournalError, SettingError
 from bt_conformal.features.bars import FeedSpec, Rows
 from bt_conformal.features.features import Features
 from bt_conformal.models.kinds import learns
-from bt_conformal.models.model import Model
+from bt_conformal.models.model import FittedModel, Model
 from bt_conformal.models.plausibility import UnitsCheck, flag_implausible
 from bt_conformal.state import Stateful, load, save
 
@@ -42,16 +42,10 @@ class Trainer(Stateful):
     """
 
     STATE: ClassVar[tuple[str, ...]] = (
-        "names",
-        "_first_feed",
-        "model",
-        "_rows",
-        "_moments",
-        "_typical",
-        "_unscreened",
-        "fits",
+        *("names", "_first_feed", "model", "_rows", "_moments", "_typical", "_unscreened"),
+        *("fits", "slow", "_probe", "units"),
     )
-    STATE += ("slow", "_probe", "units")
+    fits_at_once = True  # Otherwise a fit waits until a forecast needs it.
 
     def __init__(
         self,
@@ -150,9 +144,18 @@ class Trainer(Stateful):
         start = perf_counter()
         try:
             self.model.fit(values, targets, signs=rows[:, SIGN] if self._sided else None)
+            if self.fits_at_once:
+                self.model.fit_now()
         except Exception as error:
             self._fail(error)
         self.fits, self.slow = self.fits + 1, perf_counter() - start > _SLOW_SECONDS
+
+    def fitted_model(self) -> FittedModel | None:
+        if self.model is None:
+            return None
+        if not self.fits_at_once:
+            self.model.fit_now()
+        return self.model.as_fitted()
 
     def unit(self, volatility: float) -> float:
         """A bar's volatility, kept away from zero; NaN if neither it nor a typical one is known."""

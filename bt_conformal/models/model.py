@@ -115,6 +115,9 @@ class Model(Stateful):
         for learner in self._learners:
             learner.fit(rows, targets, weights)
         self.fitted = True
+
+    def fit_now(self) -> None:
+        """Do not leave the estimators' fits until the first forecast."""
         if not self._has_one_class:
             for learner in self._learners:
                 learner.fit_now()

@@ -102,10 +102,7 @@ class GateAnalyzer(bt.Analyzer):
         if self.driver is None:
             return self._models
         engine = self.driver.engine
-        return {
-            engine.feeds[feed].name: each.model.as_fitted() if each.model else None
-            for feed, each in engine.trainer_of.items()
-        }
+        return {engine.feeds[feed].name: each.fitted_model() for feed, each in engine.trainer_of.items()}
 
     def open_trades(self) -> Iterable[Trade]:
         """While bars run, the open trades of every strategy in the Cerebro."""

@@ -19,6 +19,7 @@ from bt_conformal.plugin.strategy import ConformalStrategy
 from bt_conformal.prices.clock import from_day_numbers
 from bt_conformal.rules.combined import combine
 from bt_conformal.study.feed_history import FeedHistory
+from bt_conformal.study.forecasts import KnownForecasts
 from bt_conformal.study.importance import ForecastSample
 from bt_conformal.study.recorders import Diverged, StudyAnalyzer
 from bt_conformal.study.runs import Details, Marks, Run
@@ -29,13 +30,14 @@ _COST_EVERY = 64  # Bars between samples of the cost.
 def run_once(
     cerebro: bt.Cerebro,
     gate: Gate,
+    known: KnownForecasts,
     *,
     record: bool = False,
     importance: bool = False,
     earlier: Run | None = None,
 ) -> Run:
     """Run a new Cerebro under this gate, in place of any that it has."""
-    impose(cerebro, gate, StudyAnalyzer, record=record, earlier=earlier)
+    impose(cerebro, gate, StudyAnalyzer, record=record, earlier=earlier, known=known)
     cerebro.addanalyzer(_Recorder, record=record, importance=importance, earlier=earlier, _name="study")
     strategies = cerebro.run()
     if not strategies:
@@ -43,14 +45,14 @@ def run_once(
     return strategies[0].analyzers.study.result()
 
 
-def run_ungated(new_cerebro: Callable[[], bt.Cerebro], gate: Gate, gated: Run) -> Run:
+def run_ungated(new_cerebro: Callable[[], bt.Cerebro], gate: Gate, gated: Run, known: KnownForecasts) -> Run:
     """The baseline of a gate. It needs no model if its strategy proposes just what the gated run's did."""
     gate = gate.replace(mode="ungated", on_alarm=None)
     same_warm_up = combine(gate.rule).fallback == combine(gated.gate.rule).fallback
     if same_warm_up and not (gated.model_trades or gated.reads_decisions):
         with suppress(Diverged):
-            return run_once(new_cerebro(), gate, earlier=gated)
-    return run_once(new_cerebro(), gate)
+            return run_once(new_cerebro(), gate, known, earlier=gated)
+    return run_once(new_cerebro(), gate, known)
 
 
 class _Recorder(bt.Analyzer):

@@ -13,6 +13,7 @@ from bt_conformal.study import attribution, breakdowns, placebo, verdict
 from bt_conformal.study.backtest import run_once, run_ungated
 from bt_conformal.study.builds import Build, gate_for, new_cerebro
 from bt_conformal.study.diagnosis import Diagnosis, diagnose
+from bt_conformal.study.forecasts import KnownForecasts
 from bt_conformal.study.notes import notes
 from bt_conformal.study.performance import bar_returns
 from bt_conformal.study.placebo import PlaceboTest
@@ -219,9 +220,10 @@ def compare(build: Build, gate: Gate | None = None) -> Comparison:
     with warnings.catch_warnings(record=True) as caught:
         cerebro = new_cerebro(build)
         gate = gate_for(cerebro, gate)
-        gated = run_once(cerebro, gate, record=True, importance=True)
+        known: KnownForecasts = {}
+        gated = run_once(cerebro, gate, known, record=True, importance=True)
         del cerebro
-        ungated = run_ungated(partial(new_cerebro, build), gate, gated)
+        ungated = run_ungated(partial(new_cerebro, build), gate, gated, known)
         if not gated.bars.index.equals(ungated.bars.index):
             warnings.warn("The two runs saw different bars. build() should give the same.", DataWarning, 1)
     if gated.model_trades and len(ungated.trades):

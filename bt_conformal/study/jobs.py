@@ -17,6 +17,7 @@ from bt_conformal.errors import ConformalError
 from bt_conformal.rules.combined import combine
 from bt_conformal.study.backtest import run_once, run_ungated
 from bt_conformal.study.builds import Build, new_cerebro
+from bt_conformal.study.forecasts import KnownForecasts
 from bt_conformal.study.periods import Split
 from bt_conformal.study.replay import CLOSE_ENOUGH, Replayer, gap, real_trading
 from bt_conformal.study.runs import Run
@@ -81,6 +82,7 @@ class _Worker:
     def __init__(self, job: Job) -> None:
         self._job, self._batch = job, Batch(job.symbol)
         self._new_cerebro = partial(new_cerebro, job.build, job.params)
+        self._known_forecasts: KnownForecasts = {}
         self._baselines: dict[float, tuple[Run, Trial]] = {}  # By the weight of a trade in warm-up.
 
     def work(self) -> Batch:
@@ -102,7 +104,7 @@ class _Worker:
         batch = self._batch
         batch.trials.pop(place, None)
         try:
-            run = run_once(self._new_cerebro(), self._job.gates[place], record=record)
+            run = run_once(self._new_cerebro(), self._job.gates[place], self._known_forecasts, record=record)
             cuts = self._job.split.cuts(run)
             batch.trials[place] = measure(run, [real_trading(run)], cuts, [self._baseline(place, run)[1]])[0]
         except (Exception, SystemExit) as error:
@@ -149,7 +151,8 @@ class _Worker:
         known = self._baselines.get(early_weight)
         # A strategy that sizes orders by the interval has its own ungated run for each setting.
         if known is None or (known[0].reads_decisions and place not in self._batch.ungated):
-            run, cuts = run_ungated(self._new_cerebro, gate, gated), self._job.split.cuts(gated)
+            run = run_ungated(self._new_cerebro, gate, gated, self._known_forecasts)
+            cuts = self._job.split.cuts(gated)
             known = self._baselines[early_weight] = run, measure(run, [real_trading(run)], cuts, [None])[0]
             self._batch.ungated[place] = known[1]
         return known

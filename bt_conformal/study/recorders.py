@@ -3,15 +3,18 @@
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
 from bt_conformal.engine.decision import Decision, Verdict
 from bt_conformal.engine.gate import Gate
+from bt_conformal.engine.policy import Policy
 from bt_conformal.plugin.driver import Driver, Entry
 from bt_conformal.plugin.gate_analyzer import GateAnalyzer
 from bt_conformal.plugin.orders.trade import Trade
+from bt_conformal.study.forecasts import SharingTrainer
 from bt_conformal.study.recording import RecordingPolicy
 from bt_conformal.study.runs import EntryKey, Run
 
@@ -23,8 +26,8 @@ class Diverged(BaseException):
 class StudyDriver(Driver):
     """Keeps each verdict."""
 
-    def __init__(self, strategy: Any, gate: Gate, model_trades: bool, record: bool) -> None:
-        super().__init__(strategy, gate, model_trades, **({"policy": RecordingPolicy} if record else {}))
+    def __init__(self, strategy: Any, gate: Gate, model_trades: bool, **engine_options: Any) -> None:
+        super().__init__(strategy, gate, model_trades, **engine_options)
         self.verdicts: list[tuple[EntryKey, Verdict]] = []
 
     def judge(self, entries: Sequence[Entry]) -> list[Verdict]:
@@ -43,7 +46,7 @@ class RepeatDriver(StudyDriver):
     """Runs ungated with no model, for as long as the strategy proposes what it did in an earlier run."""
 
     def __init__(self, strategy: Any, gate: Gate, earlier: Run) -> None:
-        super().__init__(strategy, gate, model_trades=False, record=False)
+        super().__init__(strategy, gate, model_trades=False)
         self.repeating = False
         self._script: dict[EntryKey, deque[Verdict]] = defaultdict(deque)
         for key, verdict in earlier.verdicts:
@@ -83,14 +86,15 @@ class RepeatDriver(StudyDriver):
 class StudyAnalyzer(GateAnalyzer):
     """With ``earlier``, its decisions and figures are that run's."""
 
-    params: Any = (("record", False), ("earlier", None))
+    params: Any = (("record", False), ("earlier", None), ("known", None))
     logs = False
 
     def make_driver(self) -> Driver:
         self._places: dict[Trade, int] = {}
         if self.p.earlier is not None:
             return RepeatDriver(self.strategy, self.gate, self.p.earlier)
-        return StudyDriver(self.strategy, self.gate, self.model_trades, self.p.record)
+        policy, trainer = RecordingPolicy if self.p.record else Policy, partial(SharingTrainer, self.p.known)
+        return StudyDriver(self.strategy, self.gate, self.model_trades, policy=policy, trainer=trainer)
 
     def row_of(self, trade: Trade) -> int:
         """The place of one of `open_trades` in the table of trades."""

@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 import backtrader as bt
+from sklearn.linear_model import Ridge
 
 import bt_conformal as btc
 from tests.support import build
@@ -32,6 +33,14 @@ def plain_run(make, gate):
         cerebro.addstrategy(btc.ConformalStrategy)
     btc.attach(cerebro, gate)
     return cerebro.run()[0]
+
+
+class Counted(Ridge):
+    fits = 0
+
+    def fit(self, rows, targets):
+        Counted.fits += 1
+        return super().fit(rows, targets)
 
 
 class EveryThird(bt.Strategy):

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import bt_conformal as btc
-from tests.study.rig import EveryThird, builder, plain_run
-from tests.support import MODES, BuyAndClose, LiveFeed, build, prices, signal_gate
+from tests.study.rig import Counted, EveryThird, builder, plain_run
+from tests.support import MODES, BuyAndClose, LiveFeed, assert_same, build, prices, signal_gate
 
 EDGE, NOISE = prices(edge=1.0), prices()
 GATE = signal_gate(alpha=0.4)
@@ -217,3 +217,19 @@ def test_an_entry_with_no_interval_is_not_a_miss():
     assert len(passed) > len(bounded) + 20
     held = bounded.outcome.between(bounded.lower, bounded.upper).mean()
     assert result.table.loc["coverage_passed", ["gated", "ungated"]].tolist() == pytest.approx([held, held])
+
+
+@pytest.mark.parametrize("preload", [True, False])
+def test_the_two_runs_share_their_fits(preload):
+    make, gate, Counted.fits = builder(EDGE, NOISE, preload=preload), signal_gate(Counted()), 0
+    alone = btc.decisions(plain_run(make, gate.replace(mode="ungated")))
+    fits, Counted.fits = Counted.fits, 0
+    assert_same(btc.compare(make, gate).ungated.decisions, alone)
+    assert Counted.fits == fits > 0
+
+
+def test_runs_on_other_prices_share_no_forecast():
+    frames = iter([EDGE, NOISE])
+    result = btc.compare(lambda: builder(next(frames))(), GATE)
+    alone = plain_run(builder(NOISE), GATE.replace(mode="ungated"))
+    assert_same(result.ungated.decisions, btc.decisions(alone))

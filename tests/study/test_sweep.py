@@ -6,11 +6,10 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.linear_model import Ridge
 
 import bt_conformal as btc
 from bt_conformal.study.numbers import percent
-from tests.study.rig import EveryThird, Swings, builder, plain_run
+from tests.study.rig import Counted, EveryThird, Swings, builder, plain_run
 from tests.support import prices, signal_gate
 
 EDGE = prices(500, edge=0.7)
@@ -50,14 +49,6 @@ def test_later_bars_do_not_change_the_pick(result):
     assert other.table["return"].sum() < result.table["return"][:3].sum()
 
 
-class Counted(Ridge):
-    fits = 0
-
-    def fit(self, rows, targets):
-        Counted.fits += 1
-        return super().fit(rows, targets)
-
-
 def test_alphas_and_rules_take_three_backtests_however_many_they_are():
     def work(**grid):
         Counted.fits, built = 0, []
@@ -67,7 +58,7 @@ def test_alphas_and_rules_take_three_backtests_however_many_they_are():
     fits, runs = work()
     assert fits
     assert runs == 2
-    assert work(alpha=np.linspace(0.1, 0.9, 20), tails=["both", "lower"]) == (2 * fits, 3)
+    assert work(alpha=np.linspace(0.1, 0.9, 20), tails=["both", "lower"]) == (fits, 3)
 
 
 RULES = [btc.LowerBound(), btc.SkipWorst(0.3), btc.Expectancy(), [btc.SkipWorst(0.5), btc.RiskCap(0.0005)]]
