@@ -9,7 +9,7 @@ from typing import Any
 from bt_conformal.errors import SettingError
 from bt_conformal.plugin.driver import Driver, feed_names
 from bt_conformal.plugin.gate_analyzer import find_gate_analyzer
-from bt_conformal.plugin.internals import runs
+from bt_conformal.plugin.internals import brokers, runs
 from bt_conformal.plugin.internals.hooks import Hooks
 from bt_conformal.plugin.internals.strategies import TwoBooks
 from bt_conformal.plugin.orders.desk import OrderDesk
@@ -73,6 +73,13 @@ class GatedRun:
             while self._gated:
                 ending = self._gated.popitem()[1].ending
                 ending.__exit__(error and type(error), error, error and error.__traceback__)  # type: ignore[arg-type]
+
+    def forget_past(self) -> None:
+        """backtrader keeps copies of every order and trade, which is gigabytes over a million busy bars."""
+        for books in self._books.values():
+            books.forget_past()
+        brokers.forget_orders(self._broker)
+        brokers.forget_orders(self._router.view)
 
     def _hooks(self, target: Any) -> Hooks:
         hooks = Hooks(target)

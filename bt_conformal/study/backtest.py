@@ -14,7 +14,6 @@ from bt_conformal.errors import DataError, SettingError
 from bt_conformal.plugin.attach import impose
 from bt_conformal.plugin.gate_analyzer import gate_analyzer_of
 from bt_conformal.plugin.internals.feeds import origin
-from bt_conformal.plugin.internals.runs import forget_orders
 from bt_conformal.plugin.strategy import ConformalStrategy
 from bt_conformal.prices.clock import from_day_numbers
 from bt_conformal.rules.combined import combine
@@ -70,8 +69,6 @@ class _Recorder(bt.Analyzer):
 
     def notify_order(self, order: Any) -> None:
         self._unfunded += order.status == order.Margin
-        if type(self.strategy) is ConformalStrategy:
-            forget_orders(self.strategy)
 
     def notify_trade(self, trade: Any) -> None:
         self._open += trade.justopened - trade.isclosed
@@ -90,6 +87,8 @@ class _Recorder(bt.Analyzer):
             self._history.note_bar()
         if not step % _COST_EVERY:
             self._note_costs()
+            if type(self.strategy) is ConformalStrategy:  # A user's strategy may look back.
+                self.strategy.cerebro.gated_run.forget_past()
         self._steps += 1
 
     def _begin(self, shares: float) -> None:

@@ -1,3 +1,4 @@
+import gc
 import json
 import logging
 import pickle
@@ -233,3 +234,15 @@ def test_runs_on_other_prices_share_no_forecast():
     result = btc.compare(lambda: builder(next(frames))(), GATE)
     alone = plain_run(builder(NOISE), GATE.replace(mode="ungated"))
     assert_same(result.ungated.decisions, btc.decisions(alone))
+
+
+def test_the_models_orders_are_not_hoarded():
+    alive = []
+
+    class CountsOrders(bt.Analyzer):
+        def stop(self):
+            gc.collect()
+            alive.append(sum(type(each) in (bt.BuyOrder, bt.SellOrder) for each in gc.get_objects()))
+
+    result = btc.compare(builder(prices(900), setup=lambda cerebro: cerebro.addanalyzer(CountsOrders)), GATE)
+    assert alive[1] - alive[0] < len(result.ungated.trades)

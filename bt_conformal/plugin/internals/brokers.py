@@ -50,6 +50,14 @@ def inboxes(broker: Any) -> tuple[Any, ...]:
     return broker._cash_addition, broker._userhist, broker.notifs
 
 
+def forget_orders(broker: Any) -> None:
+    """Drop a simulated broker's record of past orders, and the empty bracket that each leaves behind."""
+    if isinstance(broker, BackBroker):
+        broker.orders.clear()
+        for ref in [ref for ref, bracket in broker._pchildren.items() if not bracket]:
+            del broker._pchildren[ref]
+
+
 def position_feed(data: Any) -> Any:
     """The feed whose position an order on ``data`` changes."""
     return data if data._compensate is None else data._compensate

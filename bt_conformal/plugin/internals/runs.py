@@ -60,9 +60,3 @@ def _make(factory: Any, join: Callable[[Any], None], /, *args: Any, **kwargs: An
 
 def optimises(cerebro: Any) -> bool:
     return cerebro._dooptimize
-
-
-def forget_orders(strategy: Any) -> None:
-    """backtrader keeps four copies of every order, which is gigabytes over a million busy bars."""
-    strategy._orders.clear()
-    getattr(strategy.broker, "orders", []).clear()

@@ -134,6 +134,16 @@ class TwoBooks:
                 scheme = self._account.broker.getcommissioninfo(data)
                 trades[-1].update(order, held.size, held.price, 0.0, 0.0, 0.0, scheme)
 
+    def forget_past(self) -> None:
+        """Keep no past order, and only each feed's last trade, in either set of books."""
+        for _, orders, _, trades, _ in (
+            self._hidden or _books_of(self._attributes),
+            _books_of(vars(self._account)),
+        ):
+            orders.clear()
+            for of_feed in trades.values():
+                del of_feed[0][:-1]
+
     def close(self) -> None:
         """From now on the strategy shows the account, and holds nothing of ours."""
         while self._hooks:
