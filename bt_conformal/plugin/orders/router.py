@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from math import nan
 from typing import Any, Protocol
 
-from bt_conformal.plugin.internals.brokers import ViewBroker, position_feed
+from bt_conformal.plugin.internals.brokers import position_feed
+from bt_conformal.plugin.internals.view_broker import ViewBroker
 from bt_conformal.plugin.orders.cash import PaperCash
 from bt_conformal.plugin.orders.position import Holding, NetPosition, RoutedOrder
 from bt_conformal.plugin.orders.trade import DUST, Trade
