@@ -151,11 +151,7 @@ class Trainer(Stateful):
         self.fits, self.slow = self.fits + 1, perf_counter() - start > _SLOW_SECONDS
 
     def fitted_model(self) -> FittedModel | None:
-        if self.model is None:
-            return None
-        if not self.fits_at_once:
-            self.model.fit_now()
-        return self.model.as_fitted()
+        return None if self.model is None else self.model.as_fitted()
 
     def unit(self, volatility: float) -> float:
         """A bar's volatility, kept away from zero; NaN if neither it nor a typical one is known."""

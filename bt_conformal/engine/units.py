@@ -45,10 +45,9 @@ class FeedUnit(Stateful):
             return nan
         if not (bar.session and self._clocks):
             return self._value
-        if not bar.part:
-            return self._value * self.time_factor(bar)
-        # The first opening comes before any regular bar was known to be one.
-        level = self._clocks[REGULAR].average.value or bar.volatility * sqrt(self._horizon) or nan
+        level = self._value
+        if bar.part:  # The first opening comes before any regular bar was known to be one.
+            level = self._clocks[REGULAR].average.value or bar.volatility * sqrt(self._horizon) or nan
         return level * self.time_factor(bar)
 
     def time_factor(self, bar: Bar) -> float:

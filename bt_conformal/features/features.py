@@ -61,9 +61,8 @@ class Features(Stateful):
         # Whether a column comes with the bars, so that a restart cannot compute it afresh.
         self.ready_made = any(own.ready_made for own in self._own.values())
         self._names: dict[int, tuple[str, ...]] = {}
-        self._missing: dict[
-            int, list[int]
-        ] = {}  # By feed, the rows that lacked each column, any; then all rows.
+        # By feed, the rows that lacked each column, any; then all rows.
+        self._missing: dict[int, list[int]] = {}
 
     def reads(self, feed: int) -> bool:
         """Whether the feed's bars are needed."""

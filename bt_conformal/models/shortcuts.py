@@ -191,7 +191,8 @@ def ignores_names(model: Any) -> bool:
 
 def shortcut(model: Any) -> Step | None:
     """A fast stand-in for a fitted model's prediction, if one is known. The caller verifies it."""
-    steps = [step for step in map(_step, parts_of(model)) if step is not None]
-    if len(steps) != len(parts_of(model)):
+    parts = parts_of(model)
+    steps = [step for step in map(_step, parts) if step is not None]
+    if len(steps) != len(parts):
         return None
     return steps[0] if len(steps) == 1 else partial(_chain, steps)

@@ -136,8 +136,8 @@ class GatedRun:
         at_rest = simulated and simulated.resting_cash == self._broker.cash and not any(simulated.inboxes)
         if not at_rest or router.orders or router.open_trades:
             reports = self._desk.account.step()
-            if self._desk.holdings.live:
-                self._desk.holdings.check()
+            if self._desk.live is not None:
+                self._desk.live.check()
         for gated in self._gated.values():
             if gated.judge.changes:
                 gated.report_trades()

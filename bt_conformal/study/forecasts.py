@@ -36,8 +36,9 @@ class SharingTrainer(Trainer):
         return self._known[key]
 
     def fitted_model(self) -> FittedModel | None:
-        if not (self.learns and self._training):
+        if self.model is None or not (self.learns and self._training):
             return super().fitted_model()
         if self._training not in self._known:
+            self.model.fit_now()
             self._known[self._training] = super().fitted_model()
         return self._known[self._training]

@@ -40,9 +40,8 @@ class PolicyReplay:
 
     def __init__(self, recording: Recording, gate: Gate, delay: int) -> None:
         self._recording, self._gate, self._delay = recording, gate, delay
-        self._latest: dict[
-            Any, Calibrated
-        ] = {}  # One at a time, as gates that calibrate alike come together.
+        # One at a time, as gates that calibrate alike come together.
+        self._latest: dict[Any, Calibrated] = {}
 
     def run(self, gate: Gate, taker: Taker) -> Coverage | None:
         """Take the trades as this gate would. The coverage is ``None`` if it is the recorded run's."""

@@ -16,8 +16,6 @@ class Holdings:
     This class serves a backtest broker, and ``LiveHoldings`` a live one.
     """
 
-    live = False
-
     def __init__(self, broker: Any, router: Router) -> None:
         self.broker, self._router = broker, router
         self.journalled: set[int] = set()  # The ids of the strategies that have a journal.
@@ -35,9 +33,6 @@ class Holdings:
                 # The strategy's start() may have set it by hand.
                 held = position.view if position.view.size else self.broker.getposition(data)
                 self.adopt(position, self.declared.get(name, held.size), held.price)
-
-    def check(self) -> None:
-        """Follow positions that changed with no order of this run, which in a backtest none does."""
 
     def adopt(self, position: NetPosition, size: float, price: float) -> None:
         data = position.data

@@ -18,8 +18,6 @@ logger = logging.getLogger("bt_conformal")
 class LiveHoldings(Holdings):
     """At a live broker a position can change at any time, and a wallet holds the user's own coins too."""
 
-    live = True
-
     def __init__(self, broker: Any, router: Router, account: FollowedAccount) -> None:
         super().__init__(broker, router)
         self.account, self.getposition = account, self._snapshot

@@ -32,18 +32,20 @@ class SimulatedAccount:
         closes_only, router = self._closes_only, self._router
         for data in list(closes_only.feeds.values()):
             closes_only.holds(data)
-        if self._router.orders:
+        if router.orders:
             self._view.open_turn(lambda: self._cash_for(self._view.submitted))
             # With nothing on paper, that check was the account's own.
-            if self._unchecked and not (self._sent_paper or self._router.cash.tied):
+            if self._unchecked and not (self._sent_paper or router.cash.tied):
                 self._unchecked = []
                 while self._broker.submitted:
                     self._broker.submit_accept(self._broker.submitted.popleft())
             self._sent_paper = False
         self._broker.next()
         busy = router.orders or router.open_trades or closes_only.feeds
-        self.resting_cash = None if busy or not brokers.is_at_rest(self._broker) else self._broker.cash
-        self.inboxes = brokers.inboxes(self._broker)
+        if busy or not brokers.is_at_rest(self._broker):
+            self.resting_cash = None
+        else:
+            self.resting_cash, self.inboxes = self._broker.cash, brokers.inboxes(self._broker)
         reports = self._broker.notifs
         return [reports.popleft() for _ in range(len(reports))] if reports else []
 
